@@ -1,0 +1,1 @@
+"""Schemas: to and from feature specs, inference, and files."""

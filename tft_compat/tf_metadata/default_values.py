@@ -1,0 +1,67 @@
+"""Where a schema keeps the `default_value` of a FixedLenFeature.
+
+One repeated value goes in the dense tensor representation, which tfx-bsl and tf.Transform
+apply too. That field holds a single value, so any other default is an annotation, which
+they ignore.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+_FIELDS = {
+    schema_pb2.INT: ("int_value", "int64_list"),
+    schema_pb2.FLOAT: ("float_value", "float_list"),
+    schema_pb2.BYTES: ("bytes_value", "bytes_list"),
+}
+
+
+def store_default(
+    feature: schema_pb2.Feature, spec: tf.io.FixedLenFeature
+) -> schema_pb2.TensorRepresentation | None:
+    """Annotates `feature` with the default, or returns the representation that holds it."""
+    values = _flat_default(feature, spec)
+    single_field, list_field = _FIELDS[feature.type]
+    if len(set(map(repr, values))) != 1:  # By repr, since NaN differs from itself.
+        feature.annotation.extra_metadata.add().Pack(
+            tf.train.Feature(**{list_field: {"value": values}})
+        )
+        return None
+    return schema_pb2.TensorRepresentation(
+        dense_tensor={
+            "column_name": feature.name,
+            "shape": feature.shape,
+            "default_value": {single_field: values[0]},
+        }
+    )
+
+
+def with_default(spec: tf.io.FixedLenFeature, feature: schema_pb2.Feature) -> tf.io.FixedLenFeature:
+    """Completes a spec that tfx-bsl made. A default of one value is given as a scalar."""
+    values = spec.default_value
+    stored = tf.train.Feature()
+    if any(extra.Unpack(stored) for extra in feature.annotation.extra_metadata):
+        values = list(getattr(stored, _FIELDS[feature.type][1]).value)
+    if values is None:
+        return spec
+    return spec._replace(default_value=values[0] if len(values) == 1 else values)
+
+
+def _flat_default(feature: schema_pb2.Feature, spec: tf.io.FixedLenFeature) -> list[Any]:
+    problem = f'Feature "{feature.name}" has default_value {spec.default_value!r}, which'
+    values = np.asarray(spec.default_value, dtype=object).ravel().tolist()
+    list_field = _FIELDS[feature.type][1]
+    try:
+        if spec.dtype == tf.string:
+            values = [tf.compat.as_bytes(value) for value in values]
+        # The proto checks types and ranges.
+        values = list(getattr(tf.train.Feature(**{list_field: {"value": values}}), list_field).value)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{problem} is not of type {spec.dtype.name}") from error
+    shape = [dim.size for dim in feature.shape.dim]
+    if min(shape, default=0) < 0 or len(values) not in (1, math.prod(shape)):
+        raise ValueError(f"{problem} does not fit its shape {shape}")
+    return values

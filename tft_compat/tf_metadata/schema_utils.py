@@ -1,0 +1,218 @@
+"""Conversions between `tf.io` feature specs and Schema protos."""
+
+from collections.abc import Mapping, MutableMapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tensorflow_metadata.proto.v0 import schema_pb2
+from tfx_bsl.tfxio import tensor_representation_util
+
+from tft_compat.tf_metadata import default_values
+
+TENSOR_REPRESENTATION_GROUP = ""
+
+_FEATURE_TYPES = {
+    tf.int64: schema_pb2.INT,
+    tf.float32: schema_pb2.FLOAT,
+    tf.string: schema_pb2.BYTES,
+}
+_DOMAIN_FIELDS = {
+    schema_pb2.IntDomain: "int_domain",
+    schema_pb2.FloatDomain: "float_domain",
+    schema_pb2.StringDomain: "string_domain",
+    schema_pb2.BoolDomain: "bool_domain",
+}
+
+
+class SchemaAsFeatureSpecResult(NamedTuple):
+    """A feature spec, and the domains of those features that have one."""
+
+    feature_spec: dict[str, Any]
+    domains: dict[str, Any]
+
+
+def as_schema_proto(schema: Any) -> schema_pb2.Schema:
+    """Takes a Schema proto, metadata, a legacy Schema, or a dict of specs or ColumnSchemas."""
+    schema = getattr(schema, "schema", schema)
+    if isinstance(schema, schema_pb2.Schema):
+        return schema
+    columns = getattr(schema, "column_schemas", schema)
+    if not isinstance(columns, Mapping):
+        raise TypeError(
+            f"Expected a Schema proto or a dict of feature specs, got {type(schema).__name__}"
+        )
+    feature_spec, domains = dict(columns), {}
+    for name, column in columns.items():
+        if hasattr(column, "as_feature_spec"):
+            feature_spec[name] = column.as_feature_spec(name)
+            domains[name] = column.domain.as_proto()
+    return schema_from_feature_spec(feature_spec, domains)
+
+
+def schema_from_feature_spec(
+    feature_spec: Mapping[str, Any], domains: Mapping[str, Any] | None = None
+) -> schema_pb2.Schema:
+    """Builds the schema of a feature spec. `domains` maps feature names to domain protos."""
+    schema = schema_pb2.Schema()
+    for name, spec in sorted(feature_spec.items()):
+        if isinstance(spec, tf.io.FixedLenFeature):
+            values = _add_dense(schema, name, spec)
+        elif isinstance(spec, tf.io.VarLenFeature):
+            values = _add_values(schema, name, name, spec.dtype)
+        elif isinstance(spec, tf.io.SparseFeature):
+            values = _add_sparse(schema, name, spec)
+        elif isinstance(spec, tf.io.RaggedFeature):
+            values = _add_ragged(schema, name, spec)
+        else:
+            raise TypeError(
+                f'Spec for feature "{name}" was {spec} of type {type(spec)}, expected a '
+                "FixedLenFeature, VarLenFeature or SparseFeature, or a RaggedFeature"
+            )
+        domain = domains.get(name) if domains else None
+        if domain is not None:
+            if type(domain) not in _DOMAIN_FIELDS:
+                raise ValueError(f'Feature "{name}" has invalid domain {domain!r}')
+            getattr(values, _DOMAIN_FIELDS[type(domain)]).CopyFrom(domain)
+    return schema
+
+
+def schema_as_feature_spec(schema_proto: Any) -> SchemaAsFeatureSpecResult:
+    """Returns the feature spec that parses data of this schema, and the features' domains."""
+    schema = as_schema_proto(schema_proto)
+    features: dict[tuple[str, ...], schema_pb2.Feature] = {
+        (parent.name, child.name): child
+        for parent in schema.feature
+        if parent.type == schema_pb2.STRUCT
+        for child in parent.struct_domain.feature
+    }
+    features.update({(feature.name,): feature for feature in schema.feature})
+    string_domains = {domain.name: domain for domain in schema.string_domain}
+    result = SchemaAsFeatureSpecResult({}, {})
+    representations = tensor_representation_util.InferTensorRepresentationsFromMixedSchema(schema)
+    for name, representation in representations.items():
+        path = tensor_representation_util.GetSourceValueColumnFromTensorRepresentation(
+            representation
+        ).steps()
+        if path not in features:
+            raise ValueError(f'Feature "{name}" refers to {".".join(path)}, which the schema lacks')
+        feature = features[path]
+        result.feature_spec[name] = _parsing_spec(representation, feature)
+        field = feature.WhichOneof("domain_info")
+        if field == "domain":
+            if feature.domain in string_domains:
+                result.domains[name] = string_domains[feature.domain]
+        elif field:
+            result.domains[name] = getattr(feature, field)
+    return result
+
+
+def pop_ragged_source_columns(
+    name: str,
+    tensor_representation: schema_pb2.TensorRepresentation,
+    feature_by_name: MutableMapping[str, schema_pb2.Feature],
+) -> schema_pb2.Feature:
+    """Removes a ragged tensor's columns from `feature_by_name`; returns that of its values."""
+    paths = tensor_representation_util.GetSourceColumnsFromTensorRepresentation(
+        tensor_representation
+    )
+    keys = [path.steps()[-1] for path in paths]
+    for key in keys:
+        if key not in feature_by_name:
+            raise ValueError(f'Ragged feature "{name}" refers to "{key}", which the schema lacks')
+    return [feature_by_name.pop(key) for key in keys][0]
+
+
+def _parsing_spec(
+    representation: schema_pb2.TensorRepresentation, feature: schema_pb2.Feature
+) -> Any:
+    if len(representation.ragged_tensor.feature_path.step) > 1:
+        # A SequenceExample's feature is parsed by its own name, without the enclosing struct's.
+        representation = schema_pb2.TensorRepresentation(ragged_tensor=representation.ragged_tensor)
+        del representation.ragged_tensor.feature_path.step[:-1]
+    spec = tensor_representation_util.CreateTfExampleParserConfig(representation, feature.type)
+    if isinstance(spec, tf.io.FixedLenFeature):
+        return default_values.with_default(spec, feature)
+    return spec
+
+
+def _add_values(
+    schema: schema_pb2.Schema, name: str, key: str, dtype: tf.DType
+) -> schema_pb2.Feature:
+    feature_type = _FEATURE_TYPES.get(tf.as_dtype(dtype))
+    if feature_type is None:
+        raise ValueError(
+            f'Feature "{name}" has invalid dtype {dtype!r}: use tf.int64, tf.float32 or tf.string'
+        )
+    return schema.feature.add(name=key, type=feature_type)
+
+
+def _add_representation(
+    schema: schema_pb2.Schema, name: str, representation: schema_pb2.TensorRepresentation
+) -> None:
+    group = schema.tensor_representation_group[TENSOR_REPRESENTATION_GROUP]
+    group.tensor_representation[name].CopyFrom(representation)
+
+
+def _sizes(shape: Any) -> list[int]:
+    """Lists the dimensions of a shape or a lone size, with -1 for the unknown."""
+    sizes = shape.as_list() if isinstance(shape, tf.TensorShape) else np.ravel(shape)
+    return [-1 if size is None else int(size) for size in sizes]
+
+
+def _add_dense(
+    schema: schema_pb2.Schema, name: str, spec: tf.io.FixedLenFeature
+) -> schema_pb2.Feature:
+    feature = _add_values(schema, name, name, spec.dtype)
+    feature.presence.min_fraction = 1.0
+    feature.shape.SetInParent()
+    for size in _sizes(spec.shape):
+        feature.shape.dim.add(size=size)
+    if spec.default_value is not None:
+        representation = default_values.store_default(feature, spec)
+        if representation is not None:
+            _add_representation(schema, name, representation)
+    return feature
+
+
+def _add_sparse(
+    schema: schema_pb2.Schema, name: str, spec: tf.io.SparseFeature
+) -> schema_pb2.Feature:
+    index_keys = [spec.index_key] if isinstance(spec.index_key, str) else list(spec.index_key)
+    sizes = _sizes(spec.size)
+    if len(sizes) != len(index_keys):
+        raise ValueError(
+            f'SparseFeature "{name}" needs one size for each of its index keys {index_keys}, '
+            f"got {spec.size}"
+        )
+    for key, size in zip(index_keys, sizes, strict=True):
+        domain = schema_pb2.IntDomain(min=0, max=size - 1) if size >= 0 else None
+        schema.feature.add(name=key, type=schema_pb2.INT, int_domain=domain)
+    schema.sparse_feature.add(
+        name=name,
+        index_feature=[{"name": key} for key in index_keys],
+        value_feature={"name": spec.value_key},
+        is_sorted=spec.already_sorted or None,
+    )
+    return _add_values(schema, name, spec.value_key, spec.dtype)
+
+
+def _add_ragged(
+    schema: schema_pb2.Schema, name: str, spec: tf.io.RaggedFeature
+) -> schema_pb2.Feature:
+    values = _add_values(schema, name, spec.value_key or name, spec.dtype)
+    representation = schema_pb2.TensorRepresentation()
+    representation.ragged_tensor.feature_path.step.append(values.name)
+    for partition in spec.partitions:
+        if isinstance(partition, tf.io.RaggedFeature.RowLengths):
+            schema.feature.add(name=partition.key, type=schema_pb2.INT)
+            representation.ragged_tensor.partition.add(row_length=partition.key)
+        elif isinstance(partition, tf.io.RaggedFeature.UniformRowLength):
+            representation.ragged_tensor.partition.add(uniform_row_length=partition.length)
+        else:
+            raise ValueError(
+                f'RaggedFeature "{name}" can only be created with UniformRowLength and '
+                f"RowLengths partitions, got {partition}"
+            )
+    _add_representation(schema, name, representation)
+    return values
