@@ -5,6 +5,7 @@ apply too. That field holds a single value, so any other default is an annotatio
 they ignore.
 """
 
+import contextlib
 import math
 from typing import Any
 
@@ -47,6 +48,9 @@ def with_default(spec: tf.io.FixedLenFeature, feature: schema_pb2.Feature) -> tf
         values = list(getattr(stored, _FIELDS[feature.type][1]).value)
     if values is None:
         return spec
+    if spec.dtype == tf.string:
+        with contextlib.suppress(UnicodeDecodeError):  # tf.Transform gives text where it can.
+            values = [value.decode() for value in values]
     return spec._replace(default_value=values[0] if len(values) == 1 else values)
 
 

@@ -51,8 +51,8 @@ def _dtype(feature: dict[str, Any]) -> tf.DType:
 
 
 def _domain(feature: dict[str, Any]) -> schema_pb2.IntDomain | None:
-    ints = feature["domain"].get("ints", {})
-    if not ints.get("isCategorical"):
+    ints = feature["domain"].get("ints")
+    if ints is None:
         return None
     bounds = {end: int(ints[end]) for end in ("min", "max") if end in ints}
-    return schema_pb2.IntDomain(is_categorical=True, **bounds)
+    return schema_pb2.IntDomain(is_categorical=ints.get("isCategorical"), **bounds)

@@ -46,7 +46,7 @@ def as_schema_proto(schema: Any) -> schema_pb2.Schema:
     for name, column in columns.items():
         if hasattr(column, "as_feature_spec"):
             feature_spec[name] = column.as_feature_spec(name)
-            domains[name] = column.domain.as_proto()
+            domains[name] = column.domain
     return schema_from_feature_spec(feature_spec, domains)
 
 
@@ -70,6 +70,8 @@ def schema_from_feature_spec(
                 "FixedLenFeature, VarLenFeature or SparseFeature, or a RaggedFeature"
             )
         domain = domains.get(name) if domains else None
+        if domain is not None and hasattr(domain, "as_proto"):  # One of dataset_schema's.
+            domain = domain.as_proto()
         if domain is not None:
             if type(domain) not in _DOMAIN_FIELDS:
                 raise ValueError(f'Feature "{name}" has invalid domain {domain!r}')

@@ -1,0 +1,1 @@
+"""CSV, tf.Example and instance dicts, to and from Arrow."""

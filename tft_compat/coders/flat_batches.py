@@ -1,0 +1,101 @@
+"""Record batches with one list column for each key of a schema, as tf.Examples have."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+from tensorflow_metadata.proto.v0 import schema_pb2
+from tfx_bsl.tfxio import tensor_representation_util
+
+from tft_compat.coders import list_arrays
+from tft_compat.coders.columns import ARROW_TYPES, Column, Feature, Layout, check_not_negative
+from tft_compat.coders.errors import EncodeError
+
+
+class FlatBatches:
+    """Describes and assembles the batches that are fed to a `preprocessing_fn`."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.arrow_schema = pa.schema(
+            (key, pa.large_list(ARROW_TYPES[column.kind])) for key, column in layout.columns.items()
+        )
+
+    @property
+    def tensor_representations(self) -> dict[str, schema_pb2.TensorRepresentation]:
+        inferred = tensor_representation_util.InferTensorRepresentationsFromMixedSchema(
+            self._layout.schema
+        )
+        result = {}
+        for name, representation in sorted(inferred.items()):
+            result[name] = copy = schema_pb2.TensorRepresentation()
+            copy.CopyFrom(representation)
+            if copy.HasField("ragged_tensor"):
+                del copy.ragged_tensor.feature_path.step[:-1]  # These batches have no structs.
+            elif copy.HasField("dense_tensor"):
+                copy.dense_tensor.ClearField("default_value")  # Already filled in.
+        return result
+
+    def assemble(self, arrays: Mapping[str, pa.LargeListArray]) -> pa.RecordBatch:
+        """Fills in null rows, and checks each row's number of values against the schema."""
+        arrays = {key: _complete(column, arrays[key]) for key, column in self._layout.columns.items()}
+        for feature in self._layout.composites:
+            _check_parts(feature, arrays)
+        return pa.RecordBatch.from_arrays(list(arrays.values()), schema=self.arrow_schema)
+
+
+def flat_columns(batch: pa.RecordBatch, layout: Layout) -> dict[str, pa.Array]:
+    """Returns a batch's columns by key, with nested ragged ones as values and row lengths."""
+    arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+    for feature in layout.composites:
+        if _is_nested(feature, arrays):
+            arrays.update(_unnest(feature, arrays.pop(feature.name)))
+    return arrays
+
+
+def _is_nested(feature: Feature, arrays: Mapping[str, pa.Array]) -> bool:
+    return (
+        isinstance(feature.spec, tf.io.RaggedFeature)
+        and feature.name in arrays
+        and (feature.values.key == feature.name or feature.values.key not in arrays)
+        and list_arrays.depth(arrays[feature.name].type) == len(feature.row_lengths) + 1
+    )
+
+
+def _unnest(feature: Feature, array: pa.Array) -> dict[str, pa.Array]:
+    result = {}
+    row_offsets, values = list_arrays.split(array)
+    for column in feature.row_lengths:
+        offsets, values = list_arrays.split(values)
+        lengths = np.diff(offsets)
+        if column is feature.row_lengths[-1]:
+            lengths //= feature.inner_size
+        result[column.key] = pa.LargeListArray.from_arrays(row_offsets, pa.array(lengths))
+        row_offsets = offsets[row_offsets]
+    result[feature.values.key] = pa.LargeListArray.from_arrays(row_offsets, values)
+    return result
+
+
+def _complete(column: Column, array: pa.LargeListArray) -> pa.LargeListArray:
+    if array.null_count:
+        filler = pa.array([column.absent_values()], array.type)
+        rows = np.where(list_arrays.to_numpy(array.is_null()), len(array), np.arange(len(array)))
+        array = pa.concat_arrays([array, filler]).take(rows)
+    if column.size is not None:
+        counts = np.diff(list_arrays.split(array)[0])
+        wrong = counts[counts != column.size]
+        if len(wrong):
+            raise EncodeError(column.count_problem(wrong[0]))
+    return array
+
+
+def _check_parts(feature: Feature, arrays: Mapping[str, pa.LargeListArray]) -> None:
+    parts = {column.key: list_arrays.split(arrays[column.key]) for column in feature.columns}
+    totals = {}
+    for column in feature.row_lengths:
+        offsets, values = parts[column.key]
+        lengths = list_arrays.to_numpy(values)
+        check_not_negative(column, lengths.min(initial=0))
+        totals[column.key] = np.diff(list_arrays.offsets_of(lengths)[offsets])
+    feature.check_parts({key: np.diff(offsets) for key, (offsets, _) in parts.items()}, totals)

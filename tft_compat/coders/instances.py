@@ -1,0 +1,134 @@
+"""Instance dicts to and from Arrow, a column at a time."""
+
+import itertools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+from tft_compat.coders import list_arrays
+from tft_compat.coders.columns import ARROW_TYPES, NUMPY_TYPES, Column, Kind, Layout
+from tft_compat.coders.errors import ValueTypeError
+from tft_compat.coders.flat_batches import FlatBatches, flat_columns
+
+# Types that NumPy or Arrow converts exactly as `Column.flatten` would.
+_SAFE_TYPES: dict[Kind, set[type]] = {
+    Kind.BYTES: {bytes, str},
+    Kind.FLOAT: {float, int, np.float32, np.float64},
+    Kind.INT: {int, np.int32, np.int64},
+}
+_SAFE_DTYPE_KINDS = {Kind.BYTES: "", Kind.FLOAT: "fiub", Kind.INT: "ib"}
+
+
+class InstancesToArrow:
+    """Checks instance dicts against a schema and turns them into a record batch."""
+
+    def __init__(self, schema: Any) -> None:
+        self._layout = Layout(schema)
+        self._batches = FlatBatches(self._layout)
+
+    @property
+    def arrow_schema(self) -> pa.Schema:
+        return self._batches.arrow_schema
+
+    @property
+    def tensor_representations(self) -> dict[str, schema_pb2.TensorRepresentation]:
+        return self._batches.tensor_representations
+
+    def convert(self, rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
+        """Keys that the schema lacks are ignored."""
+        for row_type in set(map(type, rows)):
+            if not issubclass(row_type, Mapping):
+                raise ValueTypeError(f"Expected each row to be a dict, got {row_type.__name__}")
+        if self._layout.composites:
+            rows = list(map(self._layout.by_key, rows))
+        columns = self._layout.columns
+        return self._batches.assemble(
+            {key: _list_array(column, _cells(rows, key)) for key, column in columns.items()}
+        )
+
+
+def arrow_to_instances(batch: pa.RecordBatch, schema: Any) -> list[dict[str, Any]]:
+    """Returns a dict for each row: Python scalars for scalar features, otherwise NumPy arrays.
+
+    Columns that the schema lacks, such as passthrough keys, become Python lists. `schema`
+    may be a `Layout`, which saves deriving one for each batch.
+    """
+    layout = schema if isinstance(schema, Layout) else Layout(schema)
+    arrays = flat_columns(batch, layout)
+    keys = sorted(arrays)
+    cells = [
+        _instance_cells(layout.columns[key], arrays[key])
+        if key in layout.columns
+        else arrays[key].to_pylist()
+        for key in keys
+    ]
+    return list(map(dict, map(zip, itertools.repeat(keys), zip(*cells, strict=True))))
+
+
+def _cells(rows: Sequence[Mapping[str, Any]], key: str) -> list[Any]:
+    try:
+        return list(map(operator.itemgetter(key), rows))
+    except KeyError:
+        return [row.get(key) for row in rows]
+
+
+def _list_array(column: Column, cells: list[Any]) -> pa.LargeListArray:
+    try:
+        array = _convert_in_bulk(column, cells)
+    except (OverflowError, UnicodeError):
+        array = None  # Going cell by cell finds the value, and names it.
+    if array is not None:
+        return array
+    lists = list(map(column.flatten, cells))
+    return _from_lists(lists, list(itertools.chain.from_iterable(lists)), column.kind)
+
+
+def _convert_in_bulk(column: Column, cells: list[Any]) -> pa.LargeListArray | None:
+    """Converts the usual forms of a column without looking at each cell in Python."""
+    types, safe_types = set(map(type, cells)), _SAFE_TYPES[column.kind]
+    if not column.shape and types <= safe_types:
+        return list_arrays.from_width(len(cells), 1, _flat_array(cells, column.kind))
+    if column.shape == ():
+        return None
+    if types == {list}:
+        values = list(itertools.chain.from_iterable(cells))
+        if set(map(type, values)) <= safe_types:
+            return _from_lists(cells, values, column.kind)
+    elif types == {np.ndarray}:
+        dtypes = set(map(operator.attrgetter("dtype"), cells))
+        shapes = set(map(operator.attrgetter("shape"), cells))
+        if all(dtype.kind in _SAFE_DTYPE_KINDS[column.kind] for dtype in dtypes) and all(
+            len(shape) == 1 or shape == column.shape for shape in shapes
+        ):
+            sizes = np.fromiter(map(operator.attrgetter("size"), cells), np.int64, len(cells))
+            flat = _flat_array(np.concatenate(cells, axis=None), column.kind)
+            return list_arrays.from_lengths(sizes, flat)
+    return None
+
+
+def _from_lists(lists: list[list[Any]], values: list[Any], kind: Kind) -> pa.LargeListArray:
+    lengths = np.fromiter(map(len, lists), np.int64, len(lists))
+    return list_arrays.from_lengths(lengths, _flat_array(values, kind))
+
+
+def _flat_array(values: list[Any] | np.ndarray, kind: Kind) -> pa.Array:
+    if kind is Kind.BYTES:
+        return pa.array(values, ARROW_TYPES[kind])
+    with np.errstate(over="ignore"):  # Beyond float32 is infinity, as in a tf.Example.
+        return pa.array(np.asarray(values, NUMPY_TYPES[kind]))
+
+
+def _instance_cells(column: Column, array: pa.Array) -> list[Any]:
+    offsets, flat = list_arrays.split(array)
+    values = list_arrays.to_numpy(flat)
+    if column.shape == ():
+        return list(values.reshape(len(array)).tolist())
+    values = values.copy()  # Arrow's memory is read-only, and users change rows in place.
+    if column.shape is not None and len(array):
+        return list(values.reshape(len(array), *column.shape))
+    bounds = offsets.tolist()
+    return list(map(values.__getitem__, map(slice, bounds, bounds[1:])))

@@ -1,0 +1,58 @@
+"""Arrow list arrays as NumPy offsets and flat values."""
+
+import numpy as np
+import pyarrow as pa
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def from_lengths(lengths: np.ndarray, values: pa.Array) -> pa.LargeListArray:
+    return pa.LargeListArray.from_arrays(offsets_of(lengths), values)
+
+
+def from_width(rows: int, width: int, values: pa.Array) -> pa.LargeListArray:
+    return pa.LargeListArray.from_arrays(np.arange(rows + 1, dtype=np.int64) * width, values)
+
+
+def is_list(arrow_type: pa.DataType) -> bool:
+    return isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def depth(arrow_type: pa.DataType) -> int:
+    return 1 + depth(arrow_type.value_type) if is_list(arrow_type) else 0
+
+
+def split(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Returns offsets that start at 0, and the values. A null row is empty."""
+    if array.null_count or isinstance(array.type, pa.FixedSizeListType):
+        lengths = array.value_lengths().fill_null(0)
+        return offsets_of(lengths.to_numpy()), array.flatten()
+    if not len(array):
+        return np.zeros(1, np.int64), array.flatten()
+    offsets = array.offsets.to_numpy().astype(np.int64, copy=False)
+    return offsets - offsets[0] if offsets[0] else offsets, array.flatten()
+
+
+def to_numpy(values: pa.Array) -> np.ndarray:
+    """Numbers without a copy, and so read-only; text as an object array."""
+    result: np.ndarray = values.to_numpy(zero_copy_only=False)
+    return result
+
+
+def binary_array(offsets: np.ndarray, data: np.ndarray | pa.Buffer) -> pa.LargeBinaryArray:
+    """Views contiguous bytes as strings that end at the int64 `offsets`."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def binary_parts(array: pa.LargeBinaryArray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse of `binary_array`: offsets that start at 0, and the bytes."""
+    _, offset_buffer, data = array.buffers()
+    if not len(array):
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
+    offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, array.offset * 8)
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
