@@ -28,11 +28,15 @@ def field_header(length: int, number: int = 1) -> bytes:
 
 
 @functools.lru_cache(maxsize=16384)
-def entry_header(key: str, kind: Kind | None, length: int) -> bytes:
-    """What precedes a payload of `length` bytes. A feature of no kind stands for None."""
-    header = field_header(length) if length and kind is not Kind.BYTES else b""
-    if kind is not None:
-        header = field_header(len(header) + length, kind.value) + header
+def list_entry_header(key: str, kind: Kind | None, length: int) -> bytes:
+    """What precedes a serialized list of `length` bytes. A feature of no kind stands for None."""
+    header = b"" if kind is None else field_header(length, kind.value)
     name = key.encode()
     header = field_header(len(name)) + name + field_header(len(header) + length, 2) + header
     return field_header(len(header) + length) + header
+
+
+def entry_header(key: str, kind: Kind | None, length: int) -> bytes:
+    """What precedes a payload of `length` bytes."""
+    packed = field_header(length) if length and kind is not Kind.BYTES else b""
+    return list_entry_header(key, kind, len(packed) + length) + packed
