@@ -1,6 +1,7 @@
 """Instance dicts to and from CSV records."""
 
 import codecs
+import collections
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -41,11 +42,7 @@ class CsvCoder(RowCoder):
         check_delimiter("delimiter", delimiter)
         self._names = list(column_names)
         self._positions = {name: index for index, name in enumerate(self._names)}
-        for key in self._layout.columns:
-            if key not in self._positions:
-                raise ValueError(f'Column not found: "{key}" is in the schema, not in column_names')
-            if self._names.index(key) != self._positions[key]:
-                raise ValueError(f'Column "{key}" is in column_names more than once')
+        check_column_names(self._names, self._layout.columns)
         self._multivalent = multivalent_keys(
             self._layout.columns, secondary_delimiter, multivalent_columns
         )
@@ -105,6 +102,15 @@ class CsvCoder(RowCoder):
         if column.kind is Kind.BYTES:
             return [text or b"" for text in texts]
         return [_number(column, text or b"") for text in texts]
+
+
+def check_column_names(column_names: Sequence[str], keys: Iterable[str]) -> None:
+    counts = collections.Counter(column_names)
+    for key in keys:
+        if not counts[key]:
+            raise ValueError(f'Column not found: "{key}" is in the schema, not in column_names')
+        if counts[key] > 1:
+            raise ValueError(f'Column "{key}" is in column_names more than once')
 
 
 def multivalent_keys(

@@ -66,7 +66,7 @@ def _kind(key: str, arrow_type: pa.DataType) -> Kind:
             return Kind.INT
         if pa.types.is_floating(value_type):
             return Kind.FLOAT
-        if value_type in (pa.large_binary(), pa.binary(), pa.large_string(), pa.string()):
+        if list_arrays.is_text(value_type):
             return Kind.BYTES
     raise TypeError(
         f'Column "{key}" must hold lists of integers, floats or strings to go in a tf.Example, '

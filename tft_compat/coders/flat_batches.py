@@ -38,7 +38,7 @@ class FlatBatches:
         return result
 
     def assemble(self, arrays: Mapping[str, pa.LargeListArray]) -> pa.RecordBatch:
-        """Fills in null rows, and checks each row's number of values against the schema."""
+        """Fills in rows that have no values, and checks each row's number of values against the schema."""
         arrays = {key: _complete(column, arrays[key]) for key, column in self._layout.columns.items()}
         for feature in self._layout.composites:
             _check_parts(feature, arrays)
@@ -78,16 +78,17 @@ def _unnest(feature: Feature, array: pa.Array) -> dict[str, pa.Array]:
 
 
 def _complete(column: Column, array: pa.LargeListArray) -> pa.LargeListArray:
-    if array.null_count:
-        filler = pa.array([column.absent_values()], array.type)
-        rows = np.where(list_arrays.to_numpy(array.is_null()), len(array), np.arange(len(array)))
-        array = pa.concat_arrays([array, filler]).take(rows)
-    if column.size is not None:
-        counts = np.diff(list_arrays.split(array)[0])
-        wrong = counts[counts != column.size]
-        if len(wrong):
-            raise EncodeError(column.count_problem(wrong[0]))
-    return array
+    if column.size is None:
+        return pa.LargeListArray.from_arrays(*list_arrays.split(array)) if array.null_count else array
+    counts = np.diff(list_arrays.split(array)[0])
+    wrong = counts[counts != column.size]
+    if not len(wrong):
+        return array
+    if wrong.any():
+        raise EncodeError(column.count_problem(wrong[wrong > 0][0]))
+    filler = pa.array([column.absent_values()], array.type)
+    rows = np.where(counts == 0, len(array), np.arange(len(array)))
+    return pa.concat_arrays([array, filler]).take(rows)
 
 
 def _check_parts(feature: Feature, arrays: Mapping[str, pa.LargeListArray]) -> None:

@@ -81,7 +81,7 @@ def _list_array(column: Column, cells: list[Any]) -> pa.LargeListArray:
         array = _convert_in_bulk(column, cells)
     except (OverflowError, UnicodeError):
         array = None  # Going cell by cell finds the value, and names it.
-    if array is not None:
+    if array is not None and (column.size is None or len(array.values) == column.size * len(cells)):
         return array
     lists = list(map(column.flatten, cells))
     return _from_lists(lists, list(itertools.chain.from_iterable(lists)), column.kind)

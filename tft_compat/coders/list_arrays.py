@@ -18,6 +18,17 @@ def from_width(rows: int, width: int, values: pa.Array) -> pa.LargeListArray:
     return pa.LargeListArray.from_arrays(np.arange(rows + 1, dtype=np.int64) * width, values)
 
 
+def from_cells(cells: pa.Array) -> pa.LargeListArray:
+    """Makes a list of each value, and an empty one of each null."""
+    if not cells.null_count:
+        return from_width(len(cells), 1, cells)
+    return from_lengths(to_numpy(cells.is_valid()), cells.drop_null())
+
+
+def is_text(arrow_type: pa.DataType) -> bool:
+    return arrow_type in (pa.large_binary(), pa.binary(), pa.large_string(), pa.string())
+
+
 def is_list(arrow_type: pa.DataType) -> bool:
     return isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
