@@ -154,7 +154,11 @@ def test_unsorted_and_gapped_varlen_outputs():
         (AB, {"a": "", "b": True}, b'"",1'),
         (A_LIST, {"a": "r", "b": np.array([0])}, b"r,0"),
         (A_LIST, {"a": "r", "b": np.array([])}, b"r,"),
-        ({"a": Fixed([], tf.float32), "b": VarLen(tf.float32)}, {"a": np.float32(0.1), "b": [2]}, b"0.1,2"),
+        (
+            {"a": Fixed([], tf.float32), "b": VarLen(tf.float32)},
+            {"a": np.float32(0.1), "b": [2]},
+            b"0.1,2",
+        ),
     ],
 )
 def test_csv_encode(spec, instance, record):
@@ -234,5 +238,7 @@ def test_another_process_gives_the_same_bytes_without_beam():
         "print(coder.encode(row).hex(), 'apache_beam' in sys.modules)"
     )
     coder = ExampleProtoCoder(AB)
-    output = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps((coder, row)))
+    output = subprocess.check_output(
+        [sys.executable, "-c", script], input=pickle.dumps((coder, row))
+    )
     assert output.decode().split() == [coder.encode(row).hex(), "False"]

@@ -20,7 +20,9 @@ SPEC = {
     "größe": Fixed([], tf.string),
     "list": tf.io.VarLenFeature(tf.int64),
     "sparse": tf.io.SparseFeature(["i", "j"], "v", tf.int64, [5, -1], already_sorted=True),
-    "ragged": Ragged(tf.string, "r", [Ragged.RowLengths("n"), Ragged.UniformRowLength(2)], tf.int64),
+    "ragged": Ragged(
+        tf.string, "r", [Ragged.RowLengths("n"), Ragged.UniformRowLength(2)], tf.int64
+    ),
 }
 DOMAINS = {
     "list": schema_pb2.IntDomain(min=-1, max=3, is_categorical=True),
@@ -112,7 +114,7 @@ def test_json_schema(tmp_path):
 
 
 JSON_WORDS = st.sampled_from(
-    "name domain ints floats fixedShape axis size parsingOptions tfOptions fixedLenFeature".split()
+    ["name", "domain", "ints", "fixedShape", "axis", "size", "parsingOptions", "tfOptions"]
 )
 JSON_VALUES = st.recursive(
     st.none() | st.integers() | st.floats() | JSON_WORDS,

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from tft_compat.coders import list_arrays
 
 # The same bytes in every row, a uint8 matrix with a line for each row, or strings of any length.
-Piece = bytes | np.ndarray | pa.LargeBinaryArray
+Piece: TypeAlias = bytes | np.ndarray | pa.LargeBinaryArray
 
 _NOTHING = pa.scalar(b"", pa.large_binary())
 
@@ -33,9 +34,10 @@ def headers(lengths: np.ndarray, header: Callable[[int], bytes]) -> Piece:
 
 def join(pieces: Iterable[Piece], rows: int) -> pa.LargeBinaryArray:
     """Concatenates the pieces of each row."""
-    arrays = []
+    arrays: list[pa.Array] = []
     for is_variable, run in itertools.groupby(pieces, lambda part: isinstance(part, pa.Array)):
-        arrays.extend(run if is_variable else [_join_fixed(list(run), rows)])
+        parts = list(run)
+        arrays.extend(parts if is_variable else [_join_fixed(parts, rows)])
     if len(arrays) <= 1:
         return arrays[0] if arrays else _join_fixed([], rows)
     return pc.binary_join_element_wise(*arrays, _NOTHING)
@@ -46,7 +48,9 @@ def lengths_of(array: pa.LargeBinaryArray) -> np.ndarray:
 
 
 def _join_fixed(pieces: list[Piece], rows: int) -> pa.LargeBinaryArray:
-    template = b"".join(part if isinstance(part, bytes) else bytes(part.shape[1]) for part in pieces)
+    template = b"".join(
+        part if isinstance(part, bytes) else bytes(part.shape[1]) for part in pieces
+    )
     matrix = np.empty((rows, len(template)), np.uint8)
     matrix[:] = np.frombuffer(template, np.uint8)
     start = 0

@@ -1,5 +1,6 @@
 """A schema as flat columns: the keys of an instance dict, a tf.Example or a CSV file."""
 
+import contextlib
 import dataclasses
 import enum
 import functools
@@ -19,7 +20,7 @@ INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 _SEQUENCES = (list, tuple, range)
 
 
-class Kind(enum.Enum):
+class Kind(enum.IntEnum):
     """The three types of value, by their field numbers in `tf.train.Feature`."""
 
     BYTES = 1
@@ -56,6 +57,10 @@ class Column:
         """How many values each row has, if that is fixed and known."""
         return None if self.shape is None or -1 in self.shape else math.prod(self.shape)
 
+    @functools.cached_property
+    def _plain_dtype_kind(self) -> str:
+        return {Kind.BYTES: "S", Kind.FLOAT: "f", Kind.INT: "i"}[self.kind]
+
     @property
     def label(self) -> str:
         part = "" if self.key == self.feature else f' (key "{self.key}")'
@@ -83,7 +88,11 @@ class Column:
         if cell is None:
             return self.absent_values()
         if hasattr(cell, "__array__"):
-            cell = np.asarray(cell).tolist()
+            array = np.asarray(cell)
+            fits = array.ndim == 1 if self.shape is None else array.shape == self.shape
+            if fits and array.dtype.kind == self._plain_dtype_kind:
+                return array.ravel().tolist()  # type: ignore[no-any-return]
+            cell = array.tolist()
         if not isinstance(cell, _SEQUENCES):
             if self.shape:
                 raise ValueTypeError(
@@ -95,7 +104,7 @@ class Column:
         values = self._unnest(cell) if self.shape and len(self.shape) > 1 else list(cell)
         if self.size is not None and len(values) != self.size:
             raise EncodeError(self.count_problem(len(values)))
-        return values if self._are_plain(values) else [self._checked(value) for value in values]
+        return self._all_checked(values)
 
     def to_cell(self, values: list[Any]) -> Any:
         """The inverse of `flatten`: a scalar, an array of the dense shape, or the list."""
@@ -115,11 +124,17 @@ class Column:
             raise EncodeError(f"{self.label} expects shape {list(shape)}, got {list(array.shape)}")
         return list(array.ravel())
 
-    def _are_plain(self, values: list[Any]) -> bool:
+    def _all_checked(self, values: list[Any]) -> list[Any]:
         types = set(map(type, values))
         if self.kind is Kind.INT:
-            return types == {int} and INT64_MIN <= min(values) and max(values) <= INT64_MAX
-        return types == ({float} if self.kind is Kind.FLOAT else {bytes})
+            if types == {int} and min(values) >= INT64_MIN and max(values) <= INT64_MAX:
+                return values
+        elif types == ({float} if self.kind is Kind.FLOAT else {bytes}):
+            return values
+        elif types == {str} and self.kind is Kind.BYTES:
+            with contextlib.suppress(UnicodeError):
+                return list(map(str.encode, values))
+        return list(map(self._checked, values))
 
     def _checked(self, value: Any) -> Any:
         if hasattr(value, "__array__"):
@@ -184,23 +199,21 @@ class Feature:
         """
         values = counts[self.values.key]
         for index in self.indices:
-            self._check_equal(values, counts[index.key], f'values for the indices "{index.key}"')
-        self._check_equal(
-            values, values - values % self.inner_size, f"values (a multiple of {self.inner_size})"
-        )
+            self._check_equal(values, counts[index.key], "values for the indices in", index.key)
         elements = values // self.inner_size
+        self._check_equal(
+            values, elements * self.inner_size, "values in groups of", self.inner_size
+        )
         for lengths in reversed(self.row_lengths):
-            self._check_equal(
-                elements, totals[lengths.key], f'elements for the row lengths "{lengths.key}"'
-            )
+            self._check_equal(elements, totals[lengths.key], "elements for", lengths.key)
             elements = counts[lengths.key]
 
-    def _check_equal(self, found: Any, expected: Any, what: str) -> None:
+    def _check_equal(self, found: Any, expected: Any, what: str, source: object) -> None:
         differs = found != expected
         if differs is not False and np.any(differs):
             row = np.argmax(differs)
             raise EncodeError(
-                f'Feature "{self.name}" expects {np.ravel(expected)[row]} {what}, '
+                f'Feature "{self.name}" expects {np.ravel(expected)[row]} {what} {source!r}, '
                 f"got {np.ravel(found)[row]}"
             )
 

@@ -5,7 +5,7 @@ The csv module cannot tell an empty cell from an empty string, nor hold bytes th
 
 import codecs
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from tft_compat.coders.errors import DecodeError
 
@@ -30,8 +30,13 @@ class CellSyntax:
         self._needs_quotes = re.compile(
             rb'["\r\n]|%s|\A(?:%s|\Z)' % (re.escape(self._delimiter), codecs.BOM_UTF8)
         )
+        self._special = re.compile(rb'["\r\n\xef%s]' % re.escape(self._delimiter))
 
-    def join(self, cells: Iterable[bytes | None]) -> bytes:
+    def join(self, cells: Sequence[bytes | None]) -> bytes:
+        text = b"".join(filter(None, cells))
+        # One search of the whole record spares the usual row a search of each cell.
+        if b"" not in cells and not self._special.search(text):
+            return self._delimiter.join([cell or b"" for cell in cells])
         return self._delimiter.join(map(self._quote, cells))
 
     def split(self, record: bytes) -> list[bytes | None]:
@@ -59,7 +64,9 @@ class CellSyntax:
 
     def _end_of_quoted(self, record: bytes, start: int, index: int) -> int:
         match = _QUOTED.match(record, start)
-        if match and (match.end() == len(record) or record.startswith(self._delimiter, match.end())):
+        if match and (
+            match.end() == len(record) or record.startswith(self._delimiter, match.end())
+        ):
             return match.end()
         raise DecodeError(
             f"Cell {index + 1} opens a quote that does not close at the cell's end. If cells "

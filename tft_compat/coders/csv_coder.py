@@ -46,6 +46,11 @@ class CsvCoder(RowCoder):
         self._multivalent = multivalent_keys(
             self._layout.columns, secondary_delimiter, multivalent_columns
         )
+        # A scalar that already has its column's own type skips the general checks.
+        self._plan: list[tuple[str, int, Column, Any]] = [
+            (key, self._positions[key], column, self._scalar_type(column))
+            for key, column in self._layout.columns.items()
+        ]
         self._cells = CellSyntax(delimiter)
         self._values = CellSyntax(secondary_delimiter or delimiter)
 
@@ -54,13 +59,17 @@ class CsvCoder(RowCoder):
         instance = self._layout.by_key(instance)
         cells: list[bytes | None] = [None] * len(self._names)
         row: dict[str, list[Any]] = {}
-        for key, column in self._layout.columns.items():
-            cell = instance.get(key)
-            if cell is None and key in instance:
+        for key, position, column, scalar_type in self._plan:
+            cell: Any = instance.get(key)
+            if type(cell) is scalar_type and (scalar_type is not int or abs(cell) <= INT64_MAX):
+                cells[position] = cell if scalar_type is bytes else b"%a" % cell
+            elif scalar_type is bytes and type(cell) is str and cell.isascii():
+                cells[position] = cell.encode()
+            elif cell is None and key in instance:
                 row[key] = []
             else:
                 row[key] = column.flatten(cell)
-                cells[self._positions[key]] = self._format(column, cell, row[key])
+                cells[position] = self._format(column, cell, row[key])
         self._layout.check_row(row)
         return self._cells.join(cells)
 
@@ -77,7 +86,14 @@ class CsvCoder(RowCoder):
                 f"Columns do not match specified csv headers: expected {len(self._names)} cells "
                 f"for {self._names}, got {len(cells)}"
             )
-        return self._instance(lambda column: self._parse(column, cells[self._positions[column.key]]))
+        return self._instance(
+            lambda column: self._parse(column, cells[self._positions[column.key]])
+        )
+
+    def _scalar_type(self, column: Column) -> type | None:
+        if column.shape != () or column.key in self._multivalent:
+            return None
+        return {Kind.BYTES: bytes, Kind.FLOAT: float, Kind.INT: int}[column.kind]
 
     def _format(self, column: Column, cell: Any, values: list[Any]) -> bytes | None:
         if not values:

@@ -38,7 +38,13 @@ class ExampleProtoCoder(RowCoder):
     def __init__(self, schema: Any, serialized: bool = True) -> None:
         super().__init__(schema)
         self._serialized = serialized
-        self._encoders = [(key, _encoder(column)) for key, column in self._layout.columns.items()]
+        self._composite_columns = {
+            column.key: column for feature in self._layout.composites for column in feature.columns
+        }
+        self._encoders: list[tuple[str, Encoder]] = [
+            (key, bytes if key in self._composite_columns else _encoder(column))
+            for key, column in self._layout.columns.items()
+        ]
 
     def __getstate__(self) -> tuple[Any, bool]:
         return self._layout.schema, self._serialized
@@ -49,8 +55,7 @@ class ExampleProtoCoder(RowCoder):
     def encode(self, instance: Mapping[str, Any]) -> Any:
         """Returns the Example of an instance dict. Keys that the schema lacks are ignored."""
         if self._layout.composites:
-            instance = self._layout.by_key(instance)
-            self._check_composites(instance)
+            instance = self._with_composite_entries(self._layout.by_key(instance))
         try:
             features = b"".join([encode(instance[key]) for key, encode in self._encoders])
         except KeyError:
@@ -76,14 +81,20 @@ class ExampleProtoCoder(RowCoder):
         instance = self._instance(functools.partial(_read, features))
         for key, cell in instance.items():
             # A feature of no kind is how None was encoded.
-            if type(cell) is list and not cell and key in features:
-                if features[key].WhichOneof("kind") is None:
-                    instance[key] = None
+            is_empty = type(cell) is list and not cell
+            if is_empty and key in features and features[key].WhichOneof("kind") is None:
+                instance[key] = None
         return instance
 
-    def _check_composites(self, instance: Mapping[str, Any]) -> None:
-        columns = [column for feature in self._layout.composites for column in feature.columns]
-        self._layout.check_row({c.key: c.flatten(instance.get(c.key)) for c in columns})
+    def _with_composite_entries(self, instance: Mapping[str, Any]) -> dict[str, Any]:
+        """Encodes the columns of sparse and ragged features, which are checked together."""
+        result, row = dict(instance), {}
+        for key, column in self._composite_columns.items():
+            row[key] = column.flatten(instance.get(key))
+            is_none = instance.get(key, ()) is None
+            result[key] = _any_entry(column, None) if is_none else _entry(column, row[key])
+        self._layout.check_row(row)
+        return result
 
 
 def _read(features: Any, column: Column) -> list[Any] | None:
@@ -127,6 +138,11 @@ def _bytes_encoder(key: str, any_entry: Encoder) -> Encoder:
         return entry_header(key, Kind.BYTES, len(field) + length) + field
 
     def encode(cell: Any) -> bytes:
+        if type(cell) is str:
+            try:
+                cell = cell.encode()
+            except UnicodeError:
+                return any_entry(cell)
         return header(len(cell)) + cell if type(cell) is bytes else any_entry(cell)
 
     return encode

@@ -38,8 +38,10 @@ class FlatBatches:
         return result
 
     def assemble(self, arrays: Mapping[str, pa.LargeListArray]) -> pa.RecordBatch:
-        """Fills in rows that have no values, and checks each row's number of values against the schema."""
-        arrays = {key: _complete(column, arrays[key]) for key, column in self._layout.columns.items()}
+        """Fills in rows that have no values, and checks how many the others have."""
+        arrays = {
+            key: _complete(column, arrays[key]) for key, column in self._layout.columns.items()
+        }
         for feature in self._layout.composites:
             _check_parts(feature, arrays)
         return pa.RecordBatch.from_arrays(list(arrays.values()), schema=self.arrow_schema)
@@ -79,7 +81,9 @@ def _unnest(feature: Feature, array: pa.Array) -> dict[str, pa.Array]:
 
 def _complete(column: Column, array: pa.LargeListArray) -> pa.LargeListArray:
     if column.size is None:
-        return pa.LargeListArray.from_arrays(*list_arrays.split(array)) if array.null_count else array
+        return (
+            pa.LargeListArray.from_arrays(*list_arrays.split(array)) if array.null_count else array
+        )
     counts = np.diff(list_arrays.split(array)[0])
     wrong = counts[counts != column.size]
     if not len(wrong):

@@ -123,13 +123,13 @@ def _sparse(feature: Feature, value: Any, check_left_aligned: bool) -> list[pa.A
     if len(rows) and not 0 <= rows[0] <= rows[-1] < row_count:
         raise ValueError(f'Output "{feature.name}" has sparse indices outside its {row_count} rows')
     offsets = list_arrays.offsets_of(np.bincount(rows, minlength=row_count))
-    if check_left_aligned and isinstance(feature.spec, tf.io.VarLenFeature):
-        if np.any(indices[:, 1] != np.arange(len(rows)) - offsets[rows]):
-            raise ValueError(
-                f'Encountered non left-aligned VarLen output "{feature.name}": a list would lose '
-                "the positions of its values. Use tft.sparse_tensor_left_align to drop them, or "
-                "tft.experimental.annotate_true_sparse_output to keep them."
-            )
+    must_align = check_left_aligned and isinstance(feature.spec, tf.io.VarLenFeature)
+    if must_align and np.any(indices[:, 1] != np.arange(len(rows)) - offsets[rows]):
+        raise ValueError(
+            f'Encountered non left-aligned VarLen output "{feature.name}": a list would lose '
+            "the positions of its values. Use tft.sparse_tensor_left_align to drop them, or "
+            "tft.experimental.annotate_true_sparse_output to keep them."
+        )
     parts = [_flat(values, feature.values.kind)]
     parts += [_flat(indices[:, axis + 1], Kind.INT) for axis in range(len(feature.indices))]
     return [pa.LargeListArray.from_arrays(offsets, part) for part in parts]

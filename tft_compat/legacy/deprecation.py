@@ -20,7 +20,9 @@ def warn_deprecated(old: str, replacement: str, stacklevel: int = 2) -> None:
     )
 
 
-def deprecated(replacement: str, *, calls_user_code: bool = False) -> Callable[[_Callable], _Callable]:
+def deprecated(
+    replacement: str, *, calls_user_code: bool = False
+) -> Callable[[_Callable], _Callable]:
     """Makes a function, or a class's constructor, warn when called.
 
     Args:

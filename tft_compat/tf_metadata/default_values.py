@@ -62,7 +62,9 @@ def _flat_default(feature: schema_pb2.Feature, spec: tf.io.FixedLenFeature) -> l
         if spec.dtype == tf.string:
             values = [tf.compat.as_bytes(value) for value in values]
         # The proto checks types and ranges.
-        values = list(getattr(tf.train.Feature(**{list_field: {"value": values}}), list_field).value)
+        values = list(
+            getattr(tf.train.Feature(**{list_field: {"value": values}}), list_field).value
+        )
     except (TypeError, ValueError) as error:
         raise ValueError(f"{problem} is not of type {spec.dtype.name}") from error
     shape = [dim.size for dim in feature.shape.dim]
