@@ -1,0 +1,185 @@
+"""Converts whole CSV records to a record batch."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from tft_compat.beam.io.csv_header import Header
+from tft_compat.coders import list_arrays
+from tft_compat.coders.columns import EXPECTED, Column, Kind, Layout
+from tft_compat.coders.csv_cells import CellSyntax
+from tft_compat.coders.errors import DecodeError, show
+from tft_compat.coders.flat_batches import FlatBatches
+
+_BLANK_LINE = re.compile(rb"\A[\r\n]|\n[\r\n]|\r\r")
+_NULL = pa.scalar(None, pa.large_string())
+
+
+class CsvRecords:
+    """Turns cells into values of the schema's types. Its errors name no file or line."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        decimal_point: str,
+        missing_values: Sequence[str],
+        secondary_delimiter: str | None,
+        multivalent: frozenset[str],
+    ) -> None:
+        self._columns = layout.columns
+        self._batches = FlatBatches(layout)
+        self._decimal_point = decimal_point
+        self._missing_values = ["", *missing_values]
+        self._secondary_delimiter = secondary_delimiter or ""
+        self._multivalent = multivalent
+        self._required = {k for k, c in layout.columns.items() if c.size and c.default is None}
+
+    def convert(self, header: Header, records: bytes) -> pa.RecordBatch:
+        self._check(header, records)
+        records = header.syntax.unpad(records)
+        if header.width == 1 and not self._required and _BLANK_LINE.search(records):
+            raise DecodeError(
+                "In a file of one optional column, a blank line could be a missing value or "
+                'nothing. Write "" for a missing value, or remove the line.'
+            )
+        cells = _split(header, records)
+        arrays = {key: self._present(key, cells[index]) for key, index in header.positions.items()}
+        # Spreadsheets save a blank row as delimiters alone, but so is a row of missing values.
+        gaps = [arrays[key].is_null() for key in self._required if arrays[key].null_count]
+        if gaps:
+            empty = (pc.equal(pc.binary_length(texts), 0).fill_null(True) for texts in cells)
+            blank = functools.reduce(pc.and_, empty, functools.reduce(pc.or_, gaps))
+            arrays = {key: array.filter(pc.invert(blank)) for key, array in arrays.items()}
+        return self._batches.assemble(
+            {key: self._lists(self._columns[key], array) for key, array in arrays.items()}
+        )
+
+    def _check(self, header: Header, records: bytes) -> None:
+        try:
+            records.decode()
+        except UnicodeDecodeError as error:
+            raise DecodeError(
+                f"The byte {records[error.start]:#x} is not UTF-8. Pass the file's encoding."
+            ) from None
+        may_repeat = header.text and header.width > 1 and header.text in records
+        if may_repeat and header.text in records.splitlines():
+            raise DecodeError("The header is repeated. Keep each table in a file of its own.")
+
+    def _present(self, key: str, texts: pa.Array) -> pa.Array:
+        """Makes missing values null. Only where text is required is `""` the empty string."""
+        is_required_text = key in self._required and self._columns[key].kind is Kind.BYTES
+        markers = self._missing_values[1:] if is_required_text else self._missing_values
+        if markers == [""]:
+            missing = pc.equal(pc.binary_length(texts), 0)
+        elif markers:
+            missing = pc.is_in(texts, pa.array(markers, texts.type))
+        else:
+            return texts
+        return pc.if_else(missing, _NULL, texts) if pc.any(missing).as_py() else texts
+
+    def _lists(self, column: Column, texts: pa.Array) -> pa.LargeListArray:
+        if column.key not in self._multivalent:
+            return list_arrays.from_cells(self._values(column, texts))
+        offsets, values = list_arrays.split(self._split_values(texts))
+        return pa.LargeListArray.from_arrays(offsets, self._values(column, values))
+
+    def _split_values(self, texts: pa.Array) -> pa.Array:
+        if not pc.any(pc.match_substring(texts, '"')).as_py():
+            return pc.split_pattern(texts, self._secondary_delimiter)
+        split = CellSyntax(self._secondary_delimiter).split
+        lists = [
+            [] if text is None else [value or b"" for value in split(text.encode())]
+            for text in texts.to_pylist()
+        ]
+        return pa.array(lists, pa.large_list(texts.type))
+
+    def _values(self, column: Column, texts: pa.Array) -> pa.Array:
+        if column.kind is Kind.BYTES:
+            return texts.cast(pa.large_binary())
+        numbers = self._numbers(column.kind, texts)
+        if numbers is None:
+            while len(texts) > 1:  # Halve the values of a cell down to the bad one.
+                half = len(texts) // 2
+                is_good = self._numbers(column.kind, texts[:half]) is not None
+                texts = texts[half:] if is_good else texts[:half]
+            text = texts[0].as_py()
+            hint = (
+                f" Numbers have decimal_point={self._decimal_point!r} and no thousands separator."
+                if re.fullmatch(r"[-+\d\s]*[.,'][-+\d\s.,']*", text)
+                else ""
+            )
+            raise DecodeError(
+                f"{column.label} expects {EXPECTED[column.kind]}, got {show(text)}.{hint}"
+            )
+        return numbers
+
+    def _numbers(self, kind: Kind, texts: pa.Array) -> pa.Array | None:
+        characters = list_arrays.binary_parts(texts)[1]
+        if kind is Kind.INT and np.any(characters | 32 == ord("x")):
+            return None  # Arrow would read hexadecimal, and wrap it around.
+        if self._decimal_point != ".":
+            if np.any(characters == ord(".")):
+                return None
+            texts = pc.replace_substring(texts, self._decimal_point, ".")
+        try:
+            return _cast(kind, texts)
+        except pa.ArrowInvalid:
+            texts = pc.replace_substring(pc.utf8_trim_whitespace(texts), "\N{MINUS SIGN}", "-")
+        if kind is Kind.INT:
+            texts = pc.replace_substring_regex(texts, r"^(?:\+|(-))?(\d+)(?:\.0*)?$", r"\1\2")
+        try:
+            return _cast(kind, texts)
+        except pa.ArrowInvalid:
+            return None
+
+
+def _cast(kind: Kind, texts: pa.Array) -> pa.Array:
+    if kind is Kind.INT:
+        return texts.cast(pa.int64())
+    return texts.cast(pa.float64()).cast(pa.float32())  # Rounds as Python's floats do.
+
+
+def _split(header: Header, records: bytes) -> list[pa.Array]:
+    """Returns each column as text, null where a cell has nothing in it."""
+    names = [str(index) for index in range(header.width)]
+    delimiter, widths = header.syntax.delimiter, []
+
+    def on_other_width(row: pyarrow.csv.InvalidRow) -> str:
+        if not row.text.strip(delimiter + " \t"):
+            return "skip"
+        widths.append(row.actual_columns)
+        return "error"
+
+    try:
+        table = pyarrow.csv.read_csv(
+            # The line break keeps pyarrow from refusing an empty block or dropping a BOM.
+            pa.BufferReader(b"\n" + records),
+            read_options=pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(records) + 2, column_names=names
+            ),
+            parse_options=pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_other_width
+            ),
+            convert_options=pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.large_string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        if not widths:
+            raise
+        raise DecodeError(
+            f"Expected {header.width} cells between {delimiter!r}, got {widths[0]}"
+        ) from None
+    return [
+        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        for column in table.columns
+    ]

@@ -1,0 +1,81 @@
+"""Reads TFRecord files of tf.Examples."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+from tensorflow_metadata.proto.v0 import schema_pb2
+from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
+
+from tft_compat.beam.io import reader, tfrecords
+from tft_compat.beam.io.record_files import RecordFormat, Span
+from tft_compat.coders import ExampleProtoCoder
+from tft_compat.coders.columns import Kind, Layout
+from tft_compat.coders.errors import DecodeError
+from tft_compat.coders.flat_batches import FlatBatches
+
+_TYPES = {Kind.BYTES: schema_pb2.BYTES, Kind.FLOAT: schema_pb2.FLOAT, Kind.INT: schema_pb2.INT}
+
+
+class ReadExamples(reader.Reader):
+    """Reads TFRecord files of tf.Examples as a dataset.
+
+    Args:
+        file_pattern: A path or glob, or a list of them. Files that end in `.gz` are gunzipped.
+        metadata: The features to read, as DatasetMetadata, a schema or a feature spec.
+        block_size: About how many bytes of a file make one batch.
+    """
+
+    def __init__(
+        self,
+        file_pattern: reader.Patterns,
+        metadata: Any,
+        *,
+        block_size: int = reader.DEFAULT_BLOCK_SIZE,
+    ) -> None:
+        layout = Layout(metadata)
+        super().__init__(file_pattern, layout, _ExampleFormat(layout, block_size))
+
+
+class _ExampleFormat(RecordFormat):
+    def __init__(self, layout: Layout, block_size: int) -> None:
+        super().__init__(block_size)
+        self._layout = layout
+        self._batches = FlatBatches(layout)
+        columns = [{"name": key, "type": _TYPES[c.kind]} for key, c in layout.columns.items()]
+        self._flat_schema = schema_pb2.Schema(feature=columns).SerializeToString()
+
+    def blocks(self, path: str, chunks: Iterator[bytes]) -> Iterator[tuple[Span, bytes]]:
+        pending, start, first = b"", 0, 1
+        for chunk in chunks:
+            pending += chunk
+            ends = tfrecords.record_ends(pending)
+            if ends:
+                size = ends[-1]
+                yield Span(path, start, size, first), pending[:size]
+                pending, start, first = pending[size:], start + size, first + len(ends)
+            try:
+                tfrecords.check_start(pending)
+            except DecodeError as error:
+                raise DecodeError(f"{path}, record {first}: {error}") from None
+        if pending:
+            raise DecodeError(f"{path}, record {first}: the file ends within it")
+
+    def parse(self, span: Span, block: bytes) -> pa.RecordBatch:
+        bounds = [0, *tfrecords.record_ends(block)]
+        if bounds[-1] != len(block):
+            raise DecodeError(f"{span.path} changed while it was being read")
+        return reader.convert_rows(
+            lambda start, stop: self._decode(tfrecords.unframe(block, bounds[start : stop + 1])),
+            len(bounds) - 1,
+            lambda index: f"{span.path}, record {span.first + index}",
+        )
+
+    def _decode(self, records: list[bytes]) -> pa.RecordBatch:
+        try:
+            # A decoder is unusable after an error, so none is kept.
+            batch = ExamplesToRecordBatchDecoder(self._flat_schema).DecodeBatch(records)
+        except RuntimeError:
+            ExampleProtoCoder(self._layout.schema).decode(records[0])  # Its errors say more.
+            raise DecodeError("The record is not a serialized tf.Example") from None
+        return self._batches.assemble(dict(zip(batch.schema.names, batch.columns, strict=True)))

@@ -1,0 +1,100 @@
+"""The pipeline shape that all readers share: list files, cut them into parts, read the parts."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Generic, Protocol, TypeVar
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.io.filesystems import FileSystems
+from tft_compat.beam.common import METRICS_NAMESPACE
+from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
+
+from tft_compat.coders.columns import Layout
+from tft_compat.coders.errors import DecodeError, EncodeError
+from tft_compat.coders.flat_batches import FlatBatches
+
+DEFAULT_BLOCK_SIZE = 4 << 20
+
+Patterns = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Part = TypeVar("Part")
+
+
+class FileFormat(Protocol, Generic[Part]):
+    """How to read one kind of file."""
+
+    def plan(self, path: str, size: int) -> Iterable[Part]:
+        """Cuts a file into parts that different workers can read."""
+
+    def read(self, part: Part) -> Iterable[pa.RecordBatch]:
+        """Reads a part as batches of the schema's flat columns."""
+
+
+class Reader(beam.PTransform):
+    """Applied to a pipeline, gives the dataset `(record batches, TensorAdapterConfig)`."""
+
+    def __init__(
+        self, file_pattern: Patterns, layout: Layout, file_format: FileFormat[Any]
+    ) -> None:
+        super().__init__()
+        is_single = isinstance(file_pattern, str | os.PathLike)
+        patterns: Any = [file_pattern] if is_single else file_pattern
+        self._patterns = [os.fspath(pattern) for pattern in patterns]
+        self._layout = layout
+        self._format = file_format
+
+    def expand(self, pipeline: Any) -> tuple[beam.PCollection, TensorAdapterConfig]:
+        batches = (
+            pipeline
+            | "Files" >> beam.Create(self._files())
+            | "Plan" >> beam.FlatMap(_plan, self._format).with_output_types(Any)
+            | "Spread" >> beam.Reshuffle()
+            | "Read" >> beam.FlatMap(_read, self._format).with_output_types(pa.RecordBatch)
+        )
+        flat = FlatBatches(self._layout)
+        return batches, TensorAdapterConfig(flat.arrow_schema, flat.tensor_representations)
+
+    def _files(self) -> list[tuple[str, int]]:
+        sizes = {}
+        for pattern in self._patterns:
+            matches = FileSystems.match([pattern])[0].metadata_list
+            if not matches:
+                raise FileNotFoundError(f"No files match {pattern}")
+            sizes.update({match.path: match.size_in_bytes for match in matches})
+        return sorted(sizes.items())
+
+
+def convert_rows(
+    convert: Callable[[int, int], pa.RecordBatch], rows: int, place: Callable[[int], str]
+) -> pa.RecordBatch:
+    """Returns `convert(0, rows)`, or raises the error of the first bad row, found by bisection.
+
+    This lets conversions work on whole columns, and quote the first value when they fail.
+    """
+    try:
+        return convert(0, rows)
+    except (DecodeError, EncodeError) as error:
+        problem = error
+    start, stop = 0, rows
+    while start < stop:
+        middle = (start + stop + 1) // 2
+        try:
+            convert(start, middle)
+            start = middle
+        except (DecodeError, EncodeError) as error:
+            problem, stop = error, middle
+            if stop - start == 1:
+                break
+    raise DecodeError(f"{place(start)}: {problem}")
+
+
+def _plan(file: tuple[str, int], file_format: Any) -> Iterator[Any]:
+    yield from file_format.plan(*file)
+
+
+def _read(part: Any, file_format: Any) -> Iterator[pa.RecordBatch]:
+    rows_read = beam.metrics.Metrics.counter(METRICS_NAMESPACE, "rows_read")
+    for batch in file_format.read(part):
+        if batch.num_rows:
+            rows_read.inc(batch.num_rows)
+            yield batch

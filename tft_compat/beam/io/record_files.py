@@ -1,0 +1,95 @@
+"""Cuts files of consecutive records, compressed or not, into blocks of whole records.
+
+Where a record starts depends on all that precedes it, so one worker skims each file for the
+boundaries, and then any worker can parse any block.
+"""
+
+import abc
+import contextlib
+import dataclasses
+import functools
+import gzip
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any
+
+import pyarrow as pa
+from apache_beam.io.filesystem import CompressionTypes
+from apache_beam.io.filesystems import FileSystems
+
+from tft_compat.coders.errors import DecodeError
+
+
+@dataclasses.dataclass(frozen=True)
+class Span:
+    """Where a block is.
+
+    Attributes:
+        path: The file.
+        start: The block's offset.
+        size: Its length, or None for a whole file that has yet to be cut.
+        first: The number of its first line or record, from 1.
+        header: What the format learned from the top of the file.
+    """
+
+    path: str
+    start: int = 0
+    size: int | None = None
+    first: int = 1
+    header: Any = None
+
+
+class RecordFormat(abc.ABC):
+    """A `FileFormat` for files that are read from start to end."""
+
+    def __init__(self, block_size: int) -> None:
+        if block_size < 1:
+            raise ValueError(f"block_size must be a positive number of bytes, got {block_size}")
+        self._block_size = block_size
+
+    @abc.abstractmethod
+    def blocks(self, path: str, chunks: Iterator[bytes]) -> Iterator[tuple[Span, bytes]]:
+        """Regroups a file's chunks into blocks of whole records."""
+
+    @abc.abstractmethod
+    def parse(self, span: Span, block: bytes) -> pa.RecordBatch:
+        """Converts a block."""
+
+    def can_seek(self, path: str) -> bool:
+        return not is_gzip(path)
+
+    def plan(self, path: str, size: int) -> Iterator[Span]:
+        if size > self._block_size and self.can_seek(path):
+            yield from (span for span, _ in self.blocks(path, self._chunks(path)))
+        else:
+            yield Span(path)
+
+    def read(self, part: Span) -> Iterator[pa.RecordBatch]:
+        if part.size is None:
+            for span, block in self.blocks(part.path, self._chunks(part.path)):
+                yield self.parse(span, block)
+            return
+        with open_raw(part.path) as file:
+            file.seek(part.start)
+            block = file.read(part.size)
+        if len(block) != part.size:
+            raise DecodeError(f"{part.path} changed while it was being read")
+        yield self.parse(part, block)
+
+    def _chunks(self, path: str) -> Iterator[bytes]:
+        # Beam's own decompression takes a truncated file for a whole one.
+        decompress: Any = gzip.open if is_gzip(path) else contextlib.nullcontext
+        with open_raw(path) as raw, decompress(raw) as file:
+            try:
+                yield from iter(functools.partial(file.read, self._block_size), b"")
+            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+                raise DecodeError(f"{path} cannot be decompressed: {error}") from None
+
+
+def open_raw(path: str) -> IO[bytes]:
+    file: IO[bytes] = FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
+    return file
+
+
+def is_gzip(path: str) -> bool:
+    return path.lower().endswith(".gz")
