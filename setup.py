@@ -1,0 +1,51 @@
+"""Packaging for tft_compat."""
+
+import pathlib
+import re
+
+import setuptools
+
+HERE = pathlib.Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "tft_compat/__init__.py").read_text())[0]
+
+
+def stacks(name: str) -> str:
+    """Allows the releases of the default stack (.21) and of the Estimator stack (.15) only."""
+    major = 2 if name in ("tensorflow", "tf-keras") else 1
+    between = ",".join(f"!={major}.{minor}.*" for minor in range(16, 21))
+    return f"{name}>={major}.15,<{major}.22,{between}"
+
+
+setuptools.setup(
+    name="tft_compat",
+    version=VERSION,
+    description="Full-pass preprocessing for TensorFlow, with tf.Transform's API",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.10,<3.14",
+    packages=setuptools.find_packages(include=["tft_compat*"]),
+    package_data={"": ["py.typed"]},
+    install_requires=[
+        *map(stacks, ["tensorflow", "tf-keras", "tensorflow-metadata", "tfx-bsl"]),
+        "absl-py>=1.0,<3",
+        "apache-beam>=2.72,<3",
+        "cloudpickle>=2.2,<4",
+        "numpy>=1.25,<3",
+        "pyarrow>=10",
+    ],
+    extras_require={
+        # TensorFlow 2.15 is the last with tf.estimator. It needs Python 3.10 or 3.11.
+        "estimator": [
+            "tensorflow==2.15.*",
+            "tf-keras==2.15.*",
+            "tensorflow-metadata==1.15.*",
+            "tfx-bsl==1.15.*",
+            "apache-beam==2.72.*",
+            # tfx-bsl 1.15 imports it without declaring it.
+            "dill",
+        ],
+        "test": ["hypothesis", "pandas", "pytest", "pytest-xdist", "scikit-learn", "scipy"],
+        "lint": ["import-linter", "mypy", "ruff"],
+    },
+    entry_points={},
+)

@@ -1,0 +1,32 @@
+"""Short ways to run real pipelines."""
+
+import tempfile
+
+import numpy as np
+import tensorflow as tf
+
+import tft_compat as tft
+import tft_compat.beam as tft_beam
+
+FLOAT, INT, TEXT = (tf.io.FixedLenFeature([], t) for t in (tf.float32, tf.int64, tf.string))
+
+
+def rows_of(**columns):
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def run(fn, spec, rows, v1=False, test_rows=None, out=None, **options):
+    """Analyzes `rows`, and returns the transformed `test_rows` (or `rows`) as lists by name."""
+    metadata = tft.DatasetMetadata.from_feature_spec(spec)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tft_beam.Context(folder, force_tf_compat_v1=v1, **options),
+    ):
+        transform_fn = (rows, metadata) | tft_beam.AnalyzeDataset(fn)
+        if out is not None:
+            _ = transform_fn | tft_beam.WriteTransformFn(out)
+        dataset = (rows if test_rows is None else test_rows, metadata)
+        data, _ = (dataset, transform_fn) | tft_beam.TransformDataset()
+    return (
+        {name: [np.asarray(row[name]).tolist() for row in data] for name in data[0]} if data else {}
+    )

@@ -1,0 +1,30 @@
+"""Full-pass preprocessing for TensorFlow, with tf.Transform's API.
+
+Names load on first use, so that the command line and the pytest plugin start without TensorFlow.
+"""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tft_compat._exports import *  # noqa: F403
+
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name == "__all__" or not name.startswith("_"):
+        exports = importlib.import_module(f"{__name__}._exports")
+        if name == "__all__":
+            return [*exports.__all__, "__version__"]
+        if hasattr(exports, name):
+            globals()[name] = getattr(exports, name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__getattr__("__all__")})

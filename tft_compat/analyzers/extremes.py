@@ -1,0 +1,92 @@
+"""The minimum and the maximum."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tft_compat.analyzers import exact, pooled
+from tft_compat.analyzers.groups import Groups
+from tft_compat.analyzers.layout import Pooled
+from tft_compat.core import recording
+from tft_compat.core.analyzer import FileOutput, Output, State, finish_only
+
+
+@dataclasses.dataclass(frozen=True)
+class Extremes(pooled.PooledAnalyzer):
+    """Skips NaN, and infinities too if `finite`."""
+
+    finite: bool = False
+    key_file: str | None = finish_only(None)
+    MERGES: ClassVar = {"count": np.add, "min": np.minimum, "max": np.maximum}
+
+    def outputs(self) -> Sequence[Output | FileOutput]:
+        layout = self.layout
+        return [
+            *layout.key_outputs(),
+            *(layout.output(name, layout.dtype) for name in ("min", "max")),
+            *(layout.output(name, tf.float64, False) for name in ("origin", "origin_rest", "span")),
+            *pooled.key_file_outputs(self.key_file),
+        ]
+
+    def reduce(self, pools: Groups, values: np.ndarray) -> State:
+        usable = np.isfinite(values) if self.finite else values == values
+        state = {"count": pools.sum(usable.astype(np.int64))}
+        for name, ufunc in (("min", np.minimum), ("max", np.maximum)):
+            neutral = values.dtype.type(pooled.neutral(ufunc, values))
+            kept = values if usable.all() else np.where(usable, values, neutral)
+            state[name] = pools.reduce(ufunc, kept, neutral)
+        return state
+
+    def conclude(self, state: State) -> dict[str, np.ndarray]:
+        missing = state["count"] == 0
+        low, high = (np.where(missing, 0, state[name]) for name in ("min", "max"))
+        origin = low.astype(np.float64)
+        scaling = {
+            "origin": origin,
+            "origin_rest": exact.rounded(exact.parts(low), -origin[..., None]),
+            "span": exact.rounded(exact.parts(high), -exact.parts(low)),
+        }
+        low, high = state["min"], state["max"]
+        if low.dtype.kind == "f":
+            # Adding zero turns -0.0 into 0.0, which would otherwise depend on the row order.
+            gap = np.where(missing & self.layout.sparse, np.nan, 0).astype(low.dtype)
+            low, high = low + gap, high + gap
+        elif low.dtype.kind == "i":
+            # tf.Transform's maximum of nothing is one above the smallest integer.
+            high = high + missing.astype(high.dtype)
+        return {"min": low, "max": high, **scaling}
+
+    def finish(self, state: State, folder: str) -> dict[str, Any]:
+        result = super().finish(state, folder)
+        if self.key_file:
+            kind = result["min"].dtype if self.layout.dtype.is_floating else np.float32
+            low, high = (result[name][1:].astype(kind) for name in ("min", "max"))
+            result["file"] = pooled.write_key_file(
+                self.key_file, folder, result["keys"], -low, high
+            )
+        return result
+
+
+def _extremes(x: Any, reduce_instance_dims: bool) -> recording.Result:
+    pool = Pooled(x, not reduce_instance_dims)
+    return recording.analyze(Extremes(pool.layout), **pool.inputs)
+
+
+@recording.public_analyzer
+def min(x: Any, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
+    """Returns the smallest value in the dataset, in x's type. NaN is skipped.
+
+    With `reduce_instance_dims=False`, returns one for each position in an instance.
+    """
+    with recording.scope(name, "min"):
+        return _extremes(x, reduce_instance_dims)["min"]
+
+
+@recording.public_analyzer
+def max(x: Any, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
+    """Returns the largest value in the dataset. See `min`."""
+    with recording.scope(name, "max"):
+        return _extremes(x, reduce_instance_dims)["max"]

@@ -1,0 +1,88 @@
+"""Rows grouped by key, and keys dealt into shards."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tft_compat.core.analyzer import Column, State
+
+
+def as_keys(column: Column) -> pa.Array:
+    """Returns strings as they are, and integers as a flat Arrow array."""
+    return column if isinstance(column, pa.Array) else pa.array(column.ravel().astype(np.int64))
+
+
+def as_text(keys: pa.Array) -> pa.Array:
+    """Returns keys as bytes, which is how they are ordered and written."""
+    if pa.types.is_integer(keys.type):
+        keys = keys.cast(pa.large_string())
+    return keys.cast(pa.large_binary())
+
+
+def offsets_and_bytes(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Returns views of a large_binary array's buffers. The offsets start at zero."""
+    if not len(strings):
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
+    _, offsets_buffer, data = strings.buffers()
+    offsets = np.frombuffer(offsets_buffer, np.int64, len(strings) + 1, 8 * strings.offset)
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+class Groups:
+    """Row i belongs to group `ids[i]`. With no ids, all rows form one group."""
+
+    def __init__(self, ids: np.ndarray | None, count: int, keys: pa.Array | None = None) -> None:
+        self.ids = ids
+        self.count = count
+        self.keys = keys
+
+    @classmethod
+    def by(cls, keys: pa.Array | None) -> "Groups":
+        """Groups equal keys, in order of first appearance."""
+        if keys is None:
+            return cls(None, 1)
+        encoded = pc.dictionary_encode(keys)
+        return cls(encoded.indices.to_numpy(), len(encoded.dictionary), encoded.dictionary)
+
+    def reduce(self, ufunc: np.ufunc, values: np.ndarray, initial: Any) -> np.ndarray:
+        if self.ids is None:
+            return np.asarray(ufunc.reduce(values, axis=0, initial=initial, keepdims=True))
+        reduced = np.full((self.count, *values.shape[1:]), initial, values.dtype)
+        ufunc.at(reduced, self.ids, values)
+        return reduced
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        return self.reduce(np.add, values, 0)
+
+
+def shard_of(keys: pa.Array, shards: int) -> np.ndarray:
+    """Hashes keys in the same way in every process and release."""
+    if pa.types.is_integer(keys.type):
+        sums = keys.to_numpy().astype("<i8").view(np.uint8).reshape(-1, 8).sum(1, dtype=np.uint8)
+    else:
+        # A sum of bytes spreads keys well enough over a few shards, and needs no loop.
+        offsets, data = offsets_and_bytes(keys)
+        running = np.zeros(len(data) + 1, np.uint8)
+        np.cumsum(data, dtype=np.uint8, out=running[1:])
+        sums = np.diff(running[offsets])
+    return np.asarray(sums % np.uint8(shards))
+
+
+def rows_by_shard(shard: np.ndarray, shards: int) -> list[np.ndarray]:
+    order = np.argsort(shard, kind="stable")
+    return np.split(order, np.cumsum(np.bincount(shard, minlength=shards))[:-1])
+
+
+def take(state: State, rows: np.ndarray) -> State:
+    """Returns some rows of a state whose arrays have one row a key."""
+    return {
+        name: x.take(rows) if isinstance(x, pa.Array) else x[rows] if x.ndim else x
+        for name, x in state.items()
+    }
+
+
+def split_by_key(state: State, shards: int) -> Sequence[State]:
+    return [take(state, rows) for rows in rows_by_shard(shard_of(state["keys"], shards), shards)]

@@ -1,0 +1,219 @@
+"""How values are pooled into statistics: all together, by position, or by key."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from tft_compat.analyzers.groups import as_keys
+from tft_compat.core import tables
+from tft_compat.core.analyzer import Column, Output
+from tft_compat.core.recording import Result
+from tft_compat.core.tracing import values_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The pooling of one analyzer's input.
+
+    A result `for_lookup` has a first row for keys and positions that the data never had.
+    """
+
+    dtype: tf.DType
+    # The shape of one instance, or None to pool the positions.
+    shape: tuple[int | None, ...] | None = None
+    sparse: bool = False
+    key_dtype: tf.DType | None = None
+    for_lookup: bool = False
+
+    @property
+    def keyed(self) -> bool:
+        return self.sparse or self.key_dtype is not None
+
+    @property
+    def row_shape(self) -> tuple[int | None, ...]:
+        """The shape of the statistics of one key."""
+        return () if self.sparse else self.shape or ()
+
+    def output(self, name: str, dtype: tf.DType, shown: bool = True, *more: int) -> Output:
+        shape = (None, *self.row_shape) if self.keyed and self.for_lookup else self.shape or ()
+        return Output(name, dtype, (*shape, *more), shown)
+
+    def key_outputs(self) -> list[Output]:
+        return [] if self.key_dtype is None else [Output("keys", self.key_dtype, (None,))]
+
+    def no_data(self) -> dict[str, Any]:
+        """Returns the columns of an empty batch."""
+        shape = (0, *(size or 0 for size in self.row_shape))
+        columns: dict[str, Any] = {"values": np.zeros(shape, self.dtype.as_numpy_dtype)}
+        if self.keyed:
+            is_text = self.key_dtype == tf.string
+            columns["keys"] = pa.array([], pa.large_binary() if is_text else pa.int64())
+        if self.sparse:
+            columns["extent"] = np.int64(0)
+        return columns
+
+    def rows(self, values: np.ndarray, keys: Column | None) -> tuple[np.ndarray, pa.Array | None]:
+        """Returns values with one row a key, in the shape of their statistics."""
+        if keys is None:
+            return (values if self.row_shape else values.ravel()), None
+        keys = as_keys(keys)
+        if self.row_shape:
+            return values, keys
+        if values.size != len(keys):
+            keys = keys.take(spread(np.arange(len(keys)), values.size, "keys"))
+        return values.ravel(), keys
+
+    def sparse_shape(self, extent: int) -> tuple[int, ...]:
+        """Returns an instance's shape, given the longest first dimension in the data."""
+        assert self.shape is not None
+        first, *rest = self.shape
+        return (extent if first is None else first, *(size or 0 for size in rest))
+
+
+def spread(per_row: np.ndarray, size: int, what: str) -> np.ndarray:
+    """Repeats one item a row for each of the row's values."""
+    repeats = size // max(per_row.size, 1)
+    if repeats * per_row.size != size:
+        raise ValueError(f"A batch has {size} values but {per_row.size} {what}.")
+    return per_row.ravel() if repeats == 1 else np.repeat(per_row.ravel(), repeats)
+
+
+def is_composite(x: Any) -> bool:
+    return isinstance(x, tf.SparseTensor | tf.RaggedTensor)
+
+
+def row_ids(x: tf.SparseTensor | tf.RaggedTensor) -> tf.Tensor:
+    """Returns the instance that each value belongs to."""
+    if isinstance(x, tf.SparseTensor):
+        return x.indices[:, 0]
+    rows, *inner = x.nested_value_rowids()
+    for ids in inner:
+        rows = tf.gather(rows, ids)
+    return rows
+
+
+def aligned(x: Any, other: Any, what: str) -> tf.Tensor | None:
+    """Returns keys, weights or labels with one item for each value, or each row, of x's values."""
+    if other is None:
+        return None
+    if not is_composite(x):
+        if is_composite(other):
+            raise ValueError(f"A dense x needs dense {what}. Got: {type(other).__name__}")
+        other, shape = tf.convert_to_tensor(other), values_of(x).shape
+        leading = other.shape
+        while leading.rank and leading.rank > 1 and leading[-1] == 1:
+            leading = leading[:-1]
+        if leading.rank and not shape[: leading.rank].is_compatible_with(leading):
+            raise ValueError(f"The {what} of shape {other.shape} do not fit x of shape {shape}.")
+        return other
+    if not is_composite(other):
+        other = tf.convert_to_tensor(other)
+        if isinstance(x, tf.SparseTensor) and other.shape[1:].num_elements() != 1:
+            return tf.gather_nd(other, x.indices) if other.shape.rank else other
+        return tf.gather(tf.reshape(other, [-1]), row_ids(x))
+    if type(x) is not type(other):
+        raise ValueError(f"x is a {type(x).__name__}, but its {what} are a {type(other).__name__}.")
+    ours, theirs = (
+        [t.indices] if isinstance(t, tf.SparseTensor) else t.nested_row_splits for t in (x, other)
+    )
+    message = f"x and its {what} must have values at the same positions"
+    checks = [
+        tf.debugging.Assert(_same(a, b), [message]) for a, b in zip(ours, theirs, strict=True)
+    ]
+    with tf.control_dependencies(checks):
+        return tf.identity(values_of(other))
+
+
+def _same(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    equal = tf.raw_ops.Equal(x=a, y=tf.cast(b, a.dtype), incompatible_shape_error=False)
+    return tf.reduce_all(equal) & tf.equal(tf.size(a), tf.size(b))
+
+
+class Pooled:
+    """The graph side of a layout: an analyzer's inputs, and each value's share of its result."""
+
+    def __init__(
+        self, x: Any, elementwise: bool, key: Any = None, for_lookup: bool = False
+    ) -> None:
+        self.values = values_of(x)
+        dtype = self.values.dtype
+        if not (dtype.is_floating or dtype.is_integer):
+            raise TypeError(f"Expected a tensor of numbers. Got: {dtype!r}")
+        self.inputs = {"values": self.values}
+        shape, sparse, key_dtype = None, elementwise and is_composite(x), None
+        if elementwise:
+            shape = self._instance_shape(x if is_composite(x) else self.values)
+        if key is not None:
+            if sparse:
+                raise NotImplementedError("Elementwise statistics per key need a dense x.")
+            keys = self.inputs["keys"] = tables.as_key_type(aligned(x, key, "keys"))
+            key_dtype = keys.dtype
+        elif sparse:
+            self._add_positions(x, shape)
+        self.layout = Layout(dtype, shape, sparse, key_dtype, for_lookup)
+        self._rows: dict[Result, tf.Tensor] = {}
+
+    @staticmethod
+    def _instance_shape(x: Any) -> tuple[int | None, ...]:
+        if x.shape.rank is None:
+            raise ValueError("Elementwise statistics need a tensor of known rank. Use set_shape.")
+        return tuple(x.shape.as_list()[1:])
+
+    def _add_positions(self, x: Any, shape: Any) -> None:
+        if not shape or None in shape[1:]:
+            raise ValueError(
+                "Elementwise statistics of a sparse or ragged tensor need a known size for every "
+                f"dimension after the second. Got: {x.shape}"
+            )
+        x = x.to_sparse() if isinstance(x, tf.RaggedTensor) else x
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        positions = tf.reduce_sum(x.indices[:, 1:] * strides, axis=1)
+        self.inputs["keys"] = tf.reshape(positions, tf.shape(self.values))
+        self.inputs["extent"] = x.dense_shape[1]
+
+    def rows(self, result: Result, name: str) -> tf.Tensor:
+        """Returns the row of the output `name` for each key or position; 0 for an unseen one."""
+        if result not in self._rows:
+            keys = self.inputs["keys"]
+            if self.layout.sparse:
+                seen = keys + 1 < tf.shape(result[name], tf.int64)[0]
+                self._rows[result] = tf.where(seen, keys + 1, tf.zeros_like(keys))
+            else:
+                self._rows[result] = tables.index_in(result.source("keys"), keys) + 1
+        return self._rows[result]
+
+    def at_values(self, result: Result, name: str) -> tf.Tensor:
+        """Returns an output in a shape that broadcasts against the values."""
+        if not self.layout.keyed:
+            return result[name]
+        rows, rank = self.rows(result, name), self.values.shape.rank
+        if self.layout.row_shape:
+            return tf.gather(result[name], tf.reshape(rows, [-1]))
+        if rank is not None and rows.shape.rank not in (None, rank):
+            ones = [1] * max(rank - rows.shape.rank, 0)
+            rows = tf.reshape(
+                rows, tf.concat([tf.shape(rows)[:rank], tf.constant(ones, tf.int32)], 0)
+            )
+        return tf.gather(result[name], rows)
+
+    def like_input(self, x: Any, values: tf.Tensor) -> Any:
+        """Returns `x` with other values."""
+        values.set_shape(self.values.shape)
+        return with_values(x, values)
+
+
+def with_values(x: Any, values: tf.Tensor) -> Any:
+    if isinstance(x, tf.SparseTensor):
+        result = x.with_values(values)
+        result.set_shape(x.shape)
+        return result
+    return x.with_flat_values(values) if isinstance(x, tf.RaggedTensor) else values
+
+
+def float_type(dtype: tf.DType, requested: tf.DType | None = None) -> tf.DType:
+    """Returns the type of a statistic or a scaled value: float32 for integers."""
+    return tf.as_dtype(requested) if requested else dtype if dtype.is_floating else tf.float32

@@ -1,0 +1,97 @@
+"""The mean and the variance."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tft_compat.analyzers import exact, pooled
+from tft_compat.analyzers.groups import Groups
+from tft_compat.analyzers.layout import Pooled, float_type
+from tft_compat.core import recording
+from tft_compat.core.analyzer import FileOutput, Output, State, finish_only
+
+
+@dataclasses.dataclass(frozen=True)
+class Moments(pooled.PooledAnalyzer):
+    """Keeps exact sums of the finite values and of their squares, so nothing cancels."""
+
+    dtype: tf.DType = finish_only(tf.float32)
+    key_file: str | None = finish_only(None)
+    MERGES: ClassVar = {"count": np.add, "sum": None, "squares": None}
+
+    def outputs(self) -> Sequence[Output | FileOutput]:
+        layout = self.layout
+        return [
+            *layout.key_outputs(),
+            *(layout.output(name, self.dtype) for name in ("mean", "var")),
+            *(layout.output(name, tf.float64, False) for name in ("origin", "origin_rest", "span")),
+            *pooled.key_file_outputs(self.key_file),
+        ]
+
+    def reduce(self, pools: Groups, values: np.ndarray) -> State:
+        finite = np.isfinite(values)
+        parts = exact.short_parts(values if finite.all() else np.where(finite, values, 0))
+        return {
+            "count": pools.sum(finite.astype(np.int64)),
+            "sum": exact.group_sums(pools, parts),
+            "squares": exact.group_sums(pools, exact.short_product(parts, parts)),
+        }
+
+    def conclude(self, state: State) -> dict[str, np.ndarray]:
+        total, count = state["sum"], np.maximum(state["count"], 1).astype(np.float64)
+        n = count[..., None]
+        mean = exact.rounded(total) / count
+        # What float64 cannot hold of the mean, for integers beyond 2**53.
+        rest = exact.rounded(total, -exact.product(n, mean[..., None])) / count
+        spread = exact.rounded(exact.product(n, state["squares"]), -exact.product(total, total))
+        # NaN here means that the squares overflowed.
+        variance = np.where(np.isnan(spread), np.inf, spread) / count / count
+        gap = np.where((state["count"] == 0) & self.layout.sparse, np.nan, 0)
+        with np.errstate(over="ignore"):
+            return {
+                "mean": (mean + gap).astype(self.dtype.as_numpy_dtype),
+                "var": (variance + gap).astype(self.dtype.as_numpy_dtype),
+                "origin": mean + rest,
+                "origin_rest": rest - ((mean + rest) - mean),
+                "span": np.where(variance > 0, np.sqrt(np.abs(variance)), 1.0),
+            }
+
+    def finish(self, state: State, folder: str) -> dict[str, Any]:
+        result = super().finish(state, folder)
+        if self.key_file:
+            columns = result["mean"][1:], result["var"][1:]
+            result["file"] = pooled.write_key_file(self.key_file, folder, result["keys"], *columns)
+        return result
+
+
+def _moments(x: Any, reduce_instance_dims: bool, dtype: tf.DType | None) -> recording.Result:
+    pool = Pooled(x, not reduce_instance_dims)
+    analyzer = Moments(pool.layout, float_type(pool.layout.dtype, dtype))
+    return recording.analyze(analyzer, **pool.inputs)
+
+
+@recording.public_analyzer
+def mean(
+    x: Any,
+    reduce_instance_dims: bool = True,
+    name: str | None = None,
+    output_dtype: tf.DType | None = None,
+) -> tf.Tensor:
+    """Returns the mean of the finite values in the dataset. Integers give float32."""
+    with recording.scope(name, "mean"):
+        return _moments(x, reduce_instance_dims, output_dtype)["mean"]
+
+
+@recording.public_analyzer
+def var(
+    x: Any,
+    reduce_instance_dims: bool = True,
+    name: str | None = None,
+    output_dtype: tf.DType | None = None,
+) -> tf.Tensor:
+    """Returns the variance of the finite values in the dataset, dividing by their number."""
+    with recording.scope(name, "var"):
+        return _moments(x, reduce_instance_dims, output_dtype)["var"]

@@ -1,0 +1,66 @@
+"""The sum and the number of values."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from tft_compat.analyzers import exact, pooled
+from tft_compat.analyzers.groups import Groups
+from tft_compat.analyzers.layout import Pooled, with_values
+from tft_compat.core import recording
+from tft_compat.core.analyzer import Output, State
+from tft_compat.core.tracing import values_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Sum(pooled.PooledAnalyzer):
+    MERGES: ClassVar = {"count": np.add, "sum": None}
+
+    @property
+    def dtype(self) -> tf.DType:
+        dtype = self.layout.dtype
+        if dtype.is_floating:
+            return tf.float64 if dtype == tf.float64 else tf.float32
+        return tf.uint64 if dtype.is_unsigned else tf.int64
+
+    def outputs(self) -> Sequence[Output]:
+        return [self.layout.output("sum", self.dtype)]
+
+    def reduce(self, pools: Groups, values: np.ndarray) -> State:
+        count = pools.sum(np.ones(values.shape, np.int64))
+        return {"count": count, "sum": exact.group_sums(pools, exact.parts(values))}
+
+    def conclude(self, state: State) -> dict[str, np.ndarray]:
+        dtype, total = self.dtype, exact.rounded(state["sum"])
+        if dtype.is_integer and np.abs(total).max(initial=0) >= 2**53:
+            total = np.frompyfunc(int, 1, 1)(state["sum"]).sum(axis=-1)
+            if worst := [n for n in total.flat if not dtype.min <= n <= dtype.max]:
+                raise OverflowError(
+                    f"Integer overflow: the sum {worst[0]} does not fit in {dtype.name}. "
+                    "Cast the input to tf.float64."
+                )
+        with np.errstate(over="ignore"):
+            return {"sum": total.astype(dtype.as_numpy_dtype)}
+
+
+@recording.public_analyzer
+def sum(x: Any, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
+    """Returns the exact sum over the dataset, rounded once.
+
+    Integers give int64 (uint64 if unsigned) or an OverflowError; float16 gives float32.
+    """
+    with recording.scope(name, "sum"):
+        pool = Pooled(x, not reduce_instance_dims)
+        return recording.analyze(Sum(pool.layout), **pool.inputs)["sum"]
+
+
+@recording.public_analyzer
+def size(x: Any, reduce_instance_dims: bool = True, name: str | None = None) -> tf.Tensor:
+    """Returns the number of values in the dataset, as int64."""
+    with recording.scope(name, "size"):
+        if reduce_instance_dims:
+            return sum(tf.size(values_of(x), tf.int64))
+        return sum(with_values(x, tf.ones_like(values_of(x), tf.int64)), False)

@@ -1,0 +1,78 @@
+"""The base of analyzers that count tokens."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from tft_compat.analyzers import exact, groups
+from tft_compat.analyzers.groups import Groups
+from tft_compat.analyzers.layout import spread
+from tft_compat.core.analyzer import Analyzer, Column, State
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenCounts(Analyzer):
+    """Keeps the exact total weight of each token, or of each token and label."""
+
+    token_dtype: tf.DType
+    labelled: bool
+
+    def empty(self) -> State:
+        tokens = pa.array([], pa.large_binary() if self.token_dtype == tf.string else pa.int64())
+        return self.summarize(tokens, labels=np.zeros(0, np.int64) if self.labelled else None)
+
+    def summarize(  # type: ignore[override]
+        self, tokens: Column, weights: np.ndarray | None = None, labels: np.ndarray | None = None
+    ) -> State:
+        keys = groups.as_keys(tokens)
+        if weights is None and labels is None:
+            keys, counts = pc.value_counts(keys).flatten()
+            return {"keys": keys, "weight": counts.to_numpy().astype(np.float64)[:, None]}
+        weights = np.ones(len(keys)) if weights is None else spread(weights, len(keys), "weights")
+        if not np.isfinite(weights).all():
+            bad = weights[~np.isfinite(weights)][0]
+            raise ValueError(f"A vocabulary's weights must be finite. Got: {bad}")
+        labels = None if labels is None else spread(labels, len(keys), "labels").astype(np.int64)
+        return _totals(keys, labels, exact.parts(weights))
+
+    def merge(self, states: Sequence[State]) -> State:
+        if len(states) == 1:
+            return states[0]
+        joined = self.combine(states)
+        return _totals(joined["keys"], joined.get("label"), joined["weight"])
+
+    def combine(self, shards: Sequence[State]) -> State:
+        joined = {
+            "keys": pa.concat_arrays([state["keys"] for state in shards]),
+            "weight": exact.concatenate([state["weight"] for state in shards]),
+        }
+        if self.labelled:
+            joined["label"] = np.concatenate([state["label"] for state in shards])
+        return joined
+
+    def split(self, state: State, shards: int) -> Sequence[State]:
+        return groups.split_by_key(state, shards)
+
+
+def _totals(keys: pa.Array, labels: np.ndarray | None, weights: np.ndarray) -> State:
+    tokens = Groups.by(keys)
+    if labels is None:
+        return {"keys": tokens.keys, "weight": exact.group_sums(tokens, weights)}
+    classes = Groups.by(pa.array(labels))
+    pairs = Groups.by(pa.array(np.asarray(tokens.ids, np.int64) * classes.count + classes.ids))
+    assert tokens.keys is not None and classes.keys is not None and pairs.keys is not None
+    token, label = np.divmod(pairs.keys.to_numpy(), max(classes.count, 1))
+    return {
+        "keys": tokens.keys.take(token),
+        "label": classes.keys.to_numpy()[label],
+        "weight": exact.group_sums(pairs, weights),
+    }
+
+
+def weights_of(state: State) -> np.ndarray:
+    parts = state["weight"]
+    return np.asarray(parts[:, 0]) if parts.shape[1] == 1 else exact.rounded(parts)

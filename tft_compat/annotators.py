@@ -1,0 +1,104 @@
+"""Tells the library what it cannot see in the graph: shapes, ranges, files and objects."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from tft_compat.core import recording
+from tft_compat.core.tracing import values_of
+
+T = TypeVar("T")
+
+
+def annotate_asset(asset_key: str, asset_filename: str) -> None:
+    """Lets `TFTransformOutput` find the file `asset_filename` of `assets/` by `asset_key`."""
+    recording.current().annotations.asset_map[asset_key] = os.path.basename(asset_filename)
+
+
+def make_and_track_object(
+    trackable_factory_callable: Callable[[], T], name: str | None = None
+) -> T:
+    """Builds an object, such as a model or a table, eagerly, and saves it with the transform_fn.
+
+    Calls with the same `name` in one trace share an object. Needs the tf.function front end.
+    """
+    return recording.current().tracer.once(trackable_factory_callable, name)
+
+
+def _number(trace: recording.Recording, value: Any) -> int | str:
+    """Returns an int, or the name of a tensor whose value is not yet known."""
+    static = tf.get_static_value(value) if tf.is_tensor(value) else value
+    return (
+        int(static)
+        if static is not None
+        else (value if trace.owns(value) else tf.identity(value)).name
+    )
+
+
+def set_domain(
+    ids: tf.Tensor, minimum: int, size: Any, extra: int = 0, at_least: int | None = None
+) -> None:
+    """Marks `ids` as categorical, from `minimum` to `max(size + extra - 1, at_least)`."""
+    trace = recording.current_or_none()
+    if trace is not None and trace.owns(ids):
+        trace.annotations.domains[ids.name] = (minimum, _number(trace, size), extra, at_least)
+
+
+@recording.public_mapper
+def get_num_buckets_for_transformed_feature(transformed_feature: Any) -> tf.Tensor:
+    """Returns how many ids the direct result of a vocabulary or bucket mapper can take."""
+    trace, ids = recording.current(), values_of(transformed_feature)
+    if not trace.owns(ids) or ids.name not in trace.annotations.domains:
+        raise ValueError(
+            "The number of buckets is known only for the direct result of a vocabulary or bucket "
+            "mapper. Pass that, before any other op."
+        )
+    _, size, extra, at_least = trace.annotations.domains[ids.name]
+    size = trace.tracer.graph.get_tensor_by_name(size) if isinstance(size, str) else size
+    count = tf.cast(size, tf.int64) + extra
+    return count if at_least is None else tf.maximum(count, at_least + 1)
+
+
+def get_vocabulary_size_by_name(vocab_filename: str) -> tf.Tensor:
+    """Returns the number of tokens in a vocabulary that this function has already asked for."""
+    vocabularies = recording.current().vocabularies
+    if vocab_filename not in vocabularies:
+        raise ValueError(
+            f"Vocabulary size not found for {vocab_filename!r}. "
+            f"The vocabularies so far are: {sorted(vocabularies)}"
+        )
+    return vocabularies[vocab_filename]["size"]
+
+
+def annotate_sparse_output_shape(tensor: tf.SparseTensor, shape: Any) -> None:
+    """Sets, in place, the shape of one instance of a sparse output. It becomes a SparseFeature."""
+    rank = tensor.shape.rank
+    length = shape.shape[0] if tf.is_tensor(shape) else len(shape)
+    if length != rank - 1:
+        raise ValueError(f"Annotated shape {shape} was expected to have rank {rank - 1}")
+    trace = recording.current()
+    sizes = [
+        tf.cast(size, tf.int64) for size in (tf.unstack(shape) if tf.is_tensor(shape) else shape)
+    ]
+    numbers = [_number(trace, size) for size in sizes]
+    for number, known in zip(numbers, tensor.shape[1:], strict=True):
+        if isinstance(number, int) and known is not None and number < known:
+            raise ValueError(
+                f"Annotated shape {shape} cannot hold a tensor of shape {tensor.shape}"
+            )
+    # No public way changes a SparseTensor in place, and this function returns nothing.
+    tensor._dense_shape = tf.stack([tensor.dense_shape[0], *sizes])
+    tensor._dense_shape_default = tf.TensorShape(
+        [None, *(number if isinstance(number, int) else None for number in numbers)]
+    )
+    tensor._values = tf.identity(values := tensor.values)
+    if values.name in trace.annotations.domains:
+        trace.annotations.domains[tensor.values.name] = trace.annotations.domains[values.name]
+    trace.annotations.sparse_shapes[tensor.values.name] = numbers
+
+
+def annotate_true_sparse_output(tensor: tf.SparseTensor) -> None:
+    """Marks a rank-2 sparse output as a SparseFeature, whose indices matter, and not VarLen."""
+    recording.current().annotations.sparse_shapes.setdefault(tensor.values.name, None)

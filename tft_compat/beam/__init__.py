@@ -1,0 +1,33 @@
+"""The Beam transforms. Only this package imports Beam."""
+
+from tft_compat.beam import analyzer_cache, common, experimental
+from tft_compat.beam.context import Context
+from tft_compat.beam.impl import (
+    AnalyzeAndTransformDataset,
+    AnalyzeDataset,
+    AnalyzeDatasetWithCache,
+    EncodeTransformedDataset,
+    TransformDataset,
+)
+from tft_compat.beam.io import ReadCsv, ReadExamples, ReadParquet, WriteExamples, WriteParquet
+from tft_compat.beam.tft_beam_io import ReadTransformFn, WriteMetadata, WriteTransformFn
+
+__all__ = [
+    "AnalyzeAndTransformDataset",
+    "AnalyzeDataset",
+    "AnalyzeDatasetWithCache",
+    "Context",
+    "EncodeTransformedDataset",
+    "ReadCsv",
+    "ReadExamples",
+    "ReadParquet",
+    "ReadTransformFn",
+    "TransformDataset",
+    "WriteExamples",
+    "WriteMetadata",
+    "WriteParquet",
+    "WriteTransformFn",
+    "analyzer_cache",
+    "common",
+    "experimental",
+]

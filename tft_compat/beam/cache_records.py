@@ -1,0 +1,63 @@
+"""The bytes of a cached state: a version, a checksum, and arrays in NumPy's .npy format."""
+
+import hashlib
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+
+from tft_compat.analyzers.groups import offsets_and_bytes
+from tft_compat.core.analyzer import State
+
+FORMAT_VERSION = 1
+_MAGIC = b"tft_compat cache %d\n" % FORMAT_VERSION
+_DIGEST_SIZE = hashlib.sha256().digest_size
+
+
+def sealed(payload: bytes) -> bytes:
+    return _MAGIC + hashlib.sha256(payload).digest() + payload
+
+
+def is_intact(record: object) -> bool:
+    start = len(_MAGIC) + _DIGEST_SIZE
+    return isinstance(record, bytes) and sealed(record[start:]) == record
+
+
+def unsealed(record: bytes) -> bytes:
+    if not is_intact(record):
+        raise ValueError(
+            "An analyzer cache entry is damaged, or is not in this library's format "
+            f"{FORMAT_VERSION}. Analyze that dataset again without its cache."
+        )
+    return record[len(_MAGIC) + _DIGEST_SIZE :]
+
+
+def encode(shard: int, state: State) -> bytes:
+    kinds, arrays = {}, []
+    for name, value in state.items():
+        if not isinstance(value, pa.Array):
+            kinds[name], parts = "array", [value]
+        elif pa.types.is_integer(value.type):
+            kinds[name], parts = "integers", [value.to_numpy()]
+        else:
+            kinds[name], parts = "strings", list(offsets_and_bytes(value))
+        arrays += parts
+    buffer = io.BytesIO()
+    buffer.write(json.dumps({"shard": shard, "arrays": kinds}).encode() + b"\n")
+    for array in arrays:
+        np.save(buffer, array, allow_pickle=False)
+    return sealed(buffer.getvalue())
+
+
+def decode(record: bytes) -> tuple[int, State]:
+    buffer = io.BytesIO(unsealed(record))
+    header, state = json.loads(buffer.readline()), {}
+    for name, kind in header["arrays"].items():
+        array = np.load(buffer, allow_pickle=False)
+        if kind == "strings":
+            buffers = [None, pa.py_buffer(array), pa.py_buffer(np.load(buffer, allow_pickle=False))]
+            array = pa.Array.from_buffers(pa.large_binary(), len(array) - 1, buffers)
+            array.validate(full=True)
+        state[name] = pa.array(array) if kind == "integers" else array
+    return header["shard"], state

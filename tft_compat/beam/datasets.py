@@ -1,0 +1,78 @@
+"""The two input formats, brought to one: record batches and how to read tensors from them."""
+
+import functools
+from typing import Any
+
+import apache_beam as beam
+import tensorflow as tf
+from tensorflow_metadata.proto.v0 import schema_pb2
+from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
+
+from tft_compat.beam import batching
+from tft_compat.beam.context import Context
+from tft_compat.beam.evaluator import BatchReader
+from tft_compat.coders.instances import InstancesToArrow
+from tft_compat.tf_metadata import schema_utils
+
+_WINDOWED_ROWS = 1000
+
+
+class InputFormat:
+    """A dataset's metadata, and the Context's options for reading it."""
+
+    def __init__(self, metadata: Any) -> None:
+        self.batch_size = Context.get_desired_batch_size()
+        self.passthrough_keys = Context.get_passthrough_keys()
+        self._schema: schema_pb2.Schema | None = None
+        if isinstance(metadata, tensor_adapter.TensorAdapterConfig):
+            config = metadata
+        else:
+            self._schema = schema_utils.as_schema_proto(metadata)
+            if self.passthrough_keys:
+                raise ValueError(
+                    "passthrough_keys need record batches and a TensorAdapterConfig. "
+                    f"Got dicts, and the keys: {sorted(self.passthrough_keys)}"
+                )
+            self._converter = InstancesToArrow(self._schema)
+            config = tensor_adapter.TensorAdapterConfig(
+                self._converter.arrow_schema, self._converter.tensor_representations
+            )
+        if not (config.tensor_representations or config.original_type_specs):
+            raise ValueError("The input metadata is empty.")
+        if both := self.passthrough_keys & config.tensor_representations.keys():
+            raise ValueError(f"passthrough_keys may not also be features. Got: {sorted(both)}")
+        self.reader = BatchReader(config)
+
+    def batches(self, data: beam.PCollection, stage: str, label: str = "Batch") -> beam.PCollection:
+        if not isinstance(data, beam.PCollection):
+            raise TypeError(f"The data must be a PCollection or a list. Got: {type(data).__name__}")
+        if data.windowing.is_default():
+            if self._schema is not None:
+                gather: beam.DoFn = batching.GatherDicts(stage, self._converter, self.batch_size)
+            else:
+                # A passthrough value may belong to its batch as a whole, so those stay apart.
+                gather = batching.GatherBatches(
+                    stage, 1 if self.passthrough_keys else self.batch_size
+                )
+            return data | label >> beam.ParDo(gather)
+        if self._schema is None:
+            return data
+        rows = data | label >> beam.BatchElements(1, self.batch_size or _WINDOWED_ROWS)
+        return rows | f"{label}ToArrow" >> beam.Map(self._converter.convert)
+
+    @functools.cached_property
+    def raw_schema(self) -> schema_pb2.Schema | None:
+        """The schema of the input as tf.Examples, or None if those cannot express it."""
+        if self._schema is not None:
+            return self._schema
+        specs = {}
+        try:
+            for name, representation in self.reader.config.tensor_representations.items():
+                dtype = self.reader.specs[name].dtype
+                kind = schema_pb2.FLOAT if dtype.is_floating else schema_pb2.INT
+                specs[name] = tensor_representation_util.CreateTfExampleParserConfig(
+                    representation, schema_pb2.BYTES if dtype == tf.string else kind
+                )
+            return schema_utils.schema_from_feature_spec(specs)
+        except (NotImplementedError, ValueError):
+            return None

@@ -1,0 +1,115 @@
+"""Lets a transform take plain lists, with no pipeline, and return lists."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import apache_beam as beam
+
+# The embedded runner works in this process, so lists reach it and return without being encoded.
+_LISTS: dict[str, list[Any]] = {}
+
+
+def map_data(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """Converts each list, iterator and PCollection in nested tuples and dicts."""
+    if isinstance(value, list | Iterator | beam.pvalue.PValue):
+        return convert(value)
+    if hasattr(value, "map_data"):
+        return value.map_data(convert)
+    if isinstance(value, tuple) and not hasattr(value, "_fields"):
+        return tuple(map_data(item, convert) for item in value)
+    if isinstance(value, dict):
+        return {key: map_data(item, convert) for key, item in value.items()}
+    return value
+
+
+def _data_in(value: Any) -> list[Any]:
+    found: list[Any] = []
+
+    def note(data: Any) -> Any:
+        found.append(data)
+        return data
+
+    map_data(value, note)
+    return found
+
+
+def _read(_: bytes, key: str) -> list[Any]:
+    return _LISTS[key]
+
+
+def _collect(element: Any, key: str) -> None:
+    _LISTS[key].append(element)
+
+
+class EmbeddableTransform(beam.PTransform):
+    """A transform of tuples that hold PCollections, or lists in their place, beside metadata."""
+
+    def default_type_hints(self) -> Any:
+        # Beam would read the annotations of `expand` as element types, and warn about the tuples.
+        return beam.typehints.decorators.IOTypeHints.empty()
+
+    def _extract_input_pvalues(self, pvalueish: Any) -> tuple[Any, dict[str, Any]]:
+        # Beam's only hook for inputs that are not all PCollections.
+        if isinstance(pvalueish, beam.Pipeline):
+            pvalueish = beam.pvalue.PBegin(pvalueish)
+        return pvalueish, {str(i): data for i, data in enumerate(_data_in(pvalueish))}
+
+    def __ror__(self, left: Any, label: str | None = None) -> Any:
+        if isinstance(left, beam.Pipeline):
+            return left.apply(self, left, label)
+        data = _data_in(left)
+        pipelines = [item.pipeline for item in data if isinstance(item, beam.pvalue.PValue)]
+        if data and not pipelines:
+            return self._run_embedded(left, label)
+        pipeline = pipelines[0] if pipelines else self.pipeline
+        if pipeline is None:
+            raise ValueError(
+                f"{self.label} was given no PCollection and no list. Pipe in `(data, metadata)`, "
+                "or pass `pipeline=` if all the data is cached."
+            )
+        if any(other is not pipeline for other in pipelines):
+            raise ValueError(f"The inputs of {self.label} belong to different pipelines.")
+        count = iter(range(len(data)))
+
+        def deferred(item: Any) -> Any:
+            if isinstance(item, beam.pvalue.PValue):
+                return item
+            name = f"{label or self.label}/Create{next(count)}"
+            return pipeline | name >> beam.Create(list(item), reshuffle=False)
+
+        self.pipeline = pipeline
+        return pipeline.apply(self, map_data(left, deferred), label)
+
+    def _run_embedded(self, left: Any, label: str | None) -> Any:
+        # Beam's default would parse sys.argv, and try to download another runner.
+        options = beam.options.pipeline_options.PipelineOptions([])
+        pipeline = self.pipeline = beam.Pipeline("FnApiRunner", options)
+        keys: list[str] = []
+
+        def register(items: list[Any]) -> str:
+            keys.append(uuid.uuid4().hex)
+            _LISTS[keys[-1]] = items
+            return keys[-1]
+
+        start = pipeline | "Start" >> beam.Impulse()
+
+        def source(items: Any) -> beam.PCollection:
+            return start | f"Input{len(keys)}" >> beam.FlatMap(_read, register(list(items)))
+
+        sinks: dict[beam.PCollection, list[Any]] = {}
+
+        def sink(output: Any) -> Any:
+            if isinstance(output, beam.PCollection) and output not in sinks:
+                sinks[output] = []
+                _ = output | f"Output{len(keys)}" >> beam.Map(_collect, register(sinks[output]))
+            return sinks.get(output) if isinstance(output, beam.pvalue.PValue) else output
+
+        try:
+            result = map_data(pipeline.apply(self, map_data(left, source), label), sink)
+            pipeline.run().wait_until_finish()
+        finally:
+            self.pipeline = None
+            for key in keys:
+                del _LISTS[key]
+        return result

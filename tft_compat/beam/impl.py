@@ -1,0 +1,148 @@
+"""The Beam transforms that analyze and transform datasets.
+
+A dataset is `(data, metadata)`: dicts with a DatasetMetadata, or Arrow record batches with a
+TensorAdapterConfig. The data is a PCollection, or a list to run at once with no pipeline.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import apache_beam as beam
+
+from tft_compat.beam import cache_types, cached_analysis, transforming
+from tft_compat.beam.analysis import Analysis, TransformFn
+from tft_compat.beam.context import Context
+from tft_compat.beam.datasets import InputFormat
+from tft_compat.beam.embedded import EmbeddableTransform
+from tft_compat.beam.io.encode import EncodeTransformedDataset
+from tft_compat.core.tracing import PreprocessingFn
+from tft_compat.legacy.deprecation import warn_deprecated
+
+__all__ = [
+    "AnalyzeAndTransformDataset",
+    "AnalyzeDataset",
+    "AnalyzeDatasetWithCache",
+    "Context",
+    "EncodeTransformedDataset",
+    "TransformDataset",
+]
+
+_Path = str | os.PathLike[str]
+
+
+class _Analyze(EmbeddableTransform):
+    def __init__(self, preprocessing_fn: PreprocessingFn, output_dir: _Path | None = None) -> None:
+        super().__init__()
+        if not callable(preprocessing_fn):
+            raise TypeError(
+                f"preprocessing_fn must be callable. Got: {type(preprocessing_fn).__name__}"
+            )
+        if output_dir is not None:
+            warn_deprecated("The output_dir argument", "tft_beam.Context(temp_dir=...)", 3)
+        self._fn, self._output_dir = preprocessing_fn, output_dir
+        self._v1 = Context.get_use_tf_compat_v1()
+
+    def _analysis(self, source: InputFormat) -> Analysis:
+        with Context(self._output_dir) if self._output_dir else contextlib.nullcontext():
+            return Analysis(self._fn, source, self._v1)
+
+    def _analyze(self, batches: beam.PCollection, source: InputFormat) -> TransformFn:
+        analysis = self._analysis(source)
+        analysis.run(batches)
+        return analysis.export(batches.pipeline)
+
+
+class AnalyzeDataset(_Analyze):
+    """`(data, metadata)` to a transform_fn: the function with every analyzer's result in it."""
+
+    def __init__(
+        self,
+        preprocessing_fn: PreprocessingFn,
+        pipeline: beam.Pipeline | None = None,
+        *,
+        output_dir: _Path | None = None,
+    ) -> None:
+        if isinstance(pipeline, str | os.PathLike):
+            pipeline, output_dir = None, pipeline
+        super().__init__(preprocessing_fn, output_dir)
+        self.pipeline = pipeline
+
+    def expand(self, dataset: tuple[Any, Any]) -> TransformFn:
+        data, metadata = dataset
+        source = InputFormat(metadata)
+        return self._analyze(source.batches(data, "analysis"), source)
+
+
+class AnalyzeDatasetWithCache(_Analyze):
+    """`(data by DatasetKey, cache or None, metadata)` to `(transform_fn, new cache entries)`.
+
+    A dataset may be None if the cache holds all that is needed of it.
+    """
+
+    def __init__(
+        self, preprocessing_fn: PreprocessingFn, pipeline: beam.Pipeline | None = None
+    ) -> None:
+        super().__init__(preprocessing_fn)
+        self.pipeline = pipeline
+
+    def __ror__(self, left: Any, label: str | None = None) -> Any:
+        datasets, cache, metadata = left
+        cache = {key: cache_types.without_damage(one) for key, one in (cache or {}).items()}
+        return super().__ror__((datasets, cache, metadata), label)
+
+    def expand(self, inputs: tuple[Any, Any, Any]) -> tuple[TransformFn, dict[Any, Any]]:
+        datasets, cache, metadata = inputs
+        source = InputFormat(metadata)
+        analysis = self._analysis(source)
+        new_cache = cached_analysis.run(analysis, source, datasets, cache, self.pipeline)
+        return analysis.export(self.pipeline), new_cache
+
+
+class TransformDataset(EmbeddableTransform):
+    """`(dataset, transform_fn)` to the transformed dataset.
+
+    Its elements are dicts, or with `output_record_batches` pairs of a record batch and a dict of
+    the passthrough columns that do not line up with its rows.
+    """
+
+    def __init__(
+        self, exclude_outputs: Iterable[str] | None = None, output_record_batches: bool = False
+    ) -> None:
+        super().__init__()
+        self._excluded = tuple(exclude_outputs or ())
+        self._as_batches = output_record_batches
+
+    def expand(self, inputs: tuple[tuple[Any, Any], TransformFn]) -> tuple[beam.PCollection, Any]:
+        (data, metadata), transform_fn = inputs
+        source = InputFormat(metadata)
+        batches = source.batches(data, "transform")
+        return transforming.transform(
+            batches, source, transform_fn, self._excluded, self._as_batches
+        )
+
+
+class AnalyzeAndTransformDataset(_Analyze):
+    """`(data, metadata)` to `(transformed dataset, transform_fn)`."""
+
+    def __init__(
+        self,
+        preprocessing_fn: PreprocessingFn,
+        output_record_batches: bool = False,
+        *,
+        output_dir: _Path | None = None,
+    ) -> None:
+        if isinstance(output_record_batches, str | os.PathLike):
+            output_record_batches, output_dir = False, output_record_batches
+        super().__init__(preprocessing_fn, output_dir)
+        self._as_batches = output_record_batches
+
+    def expand(self, dataset: tuple[Any, Any]) -> tuple[tuple[beam.PCollection, Any], TransformFn]:
+        data, metadata = dataset
+        source = InputFormat(metadata)
+        batches = source.batches(data, "analysis")
+        transform_fn = self._analyze(batches, source)
+        return transforming.transform(
+            batches, source, transform_fn, (), self._as_batches
+        ), transform_fn

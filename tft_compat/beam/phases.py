@@ -1,0 +1,138 @@
+"""One pass over the data. An analyzer is a key in it, so its size never depends on how many."""
+
+import logging
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.transforms.window import GlobalWindows
+
+from tft_compat.beam import process_cache
+from tft_compat.beam.evaluator import Evaluator
+from tft_compat.beam.job import Finished, Job
+from tft_compat.core.accumulator import Accumulator
+from tft_compat.core.analyzer import Analyzer, State
+from tft_compat.core.recording import Call
+
+# Caches hold states by shard, so changing this number changes their format.
+SHARDS = 16
+_FLUSH_BYTES = 256 << 20
+_LOGGER = logging.getLogger("tft_compat")
+
+Shard = tuple[tuple[str, int], State]
+SHARD_TYPE = tuple[tuple[str, int], Any]
+
+
+class _Phase(beam.DoFn):
+    """Runs the named analyzers' inputs, with the results of earlier phases as side inputs."""
+
+    def __init__(self, job: Job, phase: int, names: Sequence[str]) -> None:
+        self._job, self._phase, self._names = job, phase, tuple(names)
+
+    def _prepared(self, finished: Finished) -> tuple[Evaluator, list[Call]]:
+        job = self._job
+
+        def prepare() -> tuple[Evaluator, list[Call]]:
+            _LOGGER.info("Phase %d of %d: %s", self._phase + 1, job.plan.phases, self._summary())
+            trace = job.traced(self._phase, job.results(self._phase, finished))
+            calls = [trace.plan.calls[name] for name in self._names]
+            tensors = [tensor for call in calls for tensor in call.inputs.values()]
+            flat = set(tensors) if isinstance(calls[0].analyzer, Analyzer) else set()
+            source = job.input_format
+            program, wiring = trace.program, trace.wiring
+            given = source.reader.config.tensor_representations
+            if missing := sorted({c for call in calls for c in call.columns} - given.keys()):
+                raise ValueError(
+                    f"The analyzers need the features {missing}, which the data lacks."
+                )
+            return Evaluator(
+                program, wiring, source.reader, tensors, flat, source.batch_size
+            ), calls
+
+        return process_cache.get(job.id, (self._phase, self._names), prepare)
+
+    def _summary(self) -> str:
+        return f"{len(self._names)} analyzers" if len(self._names) > 1 else self._names[0]
+
+
+class Reduce(_Phase):
+    """Folds batches into each analyzer's state, and emits the states by shard."""
+
+    def start_bundle(self) -> None:
+        self._totals: dict[str, Accumulator] = {}
+
+    def process(self, batch: pa.RecordBatch, *finished: Any) -> Iterator[Shard]:
+        evaluator, calls = self._prepared(finished)
+        analyzers = self._job.plan.calls
+        for piece in evaluator.slices(batch):
+            tensors = evaluator(piece)
+            for call in calls:
+                analyzer = analyzers[call.name].analyzer
+                assert isinstance(analyzer, Analyzer)
+                columns = {key: tensors[name] for key, name in call.inputs.items()}
+                try:
+                    state = analyzer.summarize(**columns)
+                except ValueError as error:
+                    raise ValueError(f"Analyzer {call.name!r}: {error}") from error
+                self._totals.setdefault(call.name, Accumulator(analyzer)).add(state)
+            if sum(total.nbytes for total in self._totals.values()) > _FLUSH_BYTES:
+                yield from self._flush()
+
+    def finish_bundle(self) -> Iterator[Any]:
+        return map(GlobalWindows.windowed_value, self._flush())
+
+    def _flush(self) -> Iterator[Shard]:
+        while self._totals:
+            name, total = self._totals.popitem()
+            state = total.total()
+            shards = self._job.analyzer(name).split(state, SHARDS)
+            if shards is None:
+                # Any shard will do, and a spread keeps many bundles from meeting on one worker.
+                yield (name, random.SystemRandom().randrange(SHARDS)), state
+            else:
+                yield from (((name, i), s) for i, s in enumerate(shards) if len(s["keys"]) or not i)
+
+
+class Tensors(_Phase):
+    """Emits the inputs of one analyzer as tuples of arrays."""
+
+    def process(self, batch: pa.RecordBatch, *finished: Any) -> Iterator[tuple[Any, ...]]:
+        evaluator, (call,) = self._prepared(finished)
+        for piece in evaluator.slices(batch):
+            tensors = evaluator(piece)
+            yield tuple(tensors[name] for name in call.inputs.values())
+
+
+def merge_shard(group: tuple[tuple[str, int], Iterable[State]], job: Job) -> Shard:
+    key, states = group
+    total = Accumulator(job.analyzer(key[0]))
+    for state in states:
+        total.add(state)
+    return key, total.total()
+
+
+def _prune(group: tuple[tuple[str, int], Iterable[State]], job: Job) -> tuple[str, State]:
+    (name, _), state = merge_shard(group, job)
+    return name, job.analyzer(name).prune(state)
+
+
+def _finish(group: tuple[str, Iterable[State]], job: Job) -> tuple[str, dict[str, Any]]:
+    name, shards = group
+    analyzer = job.analyzer(name)
+    try:
+        return name, analyzer.finish(analyzer.combine(list(shards)), job.temp_dir)
+    except OverflowError as error:
+        raise OverflowError(f"Analyzer {name!r}: {error}") from error
+
+
+def finish(shards: beam.PCollection, job: Job, label: str) -> beam.PCollection:
+    """Turns states by shard into each analyzer's name and result."""
+    return (
+        shards
+        | f"{label}/GroupByShard" >> beam.GroupByKey()
+        | f"{label}/Merge" >> beam.Map(_prune, job).with_output_types(tuple[str, Any])
+        | f"{label}/GroupByAnalyzer" >> beam.GroupByKey()
+        | f"{label}/Finish" >> beam.Map(_finish, job).with_output_types(Any)
+    )

@@ -1,0 +1,54 @@
+"""Stores a transform_fn, and reads one back."""
+
+import os
+from typing import Any
+
+import apache_beam as beam
+
+from tft_compat.beam.embedded import EmbeddableTransform
+from tft_compat.beam.tft_beam_io import beam_metadata_io
+from tft_compat.saved import directory, loading
+from tft_compat.tf_metadata import metadata_io
+
+TRANSFORM_FN_DIR = directory.TRANSFORM_FN
+TRANSFORMED_METADATA_DIR = directory.TRANSFORMED_METADATA
+
+
+def _publish(model_dir: str, root: str, metadata: Any, asset_map: Any) -> str:
+    directory.publish(root, str(model_dir), metadata, asset_map)
+    return root
+
+
+class WriteTransformFn(EmbeddableTransform):
+    """Writes a transform_fn to `path`. It replaces an older one whole, and nothing else there."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._path = os.fsdecode(path)
+
+    def expand(self, transform_fn: tuple[beam.PCollection, Any]) -> beam.PCollection:
+        model_dir, metadata = transform_fn
+        final, asset_map = (
+            beam_metadata_io.final_metadata(metadata),
+            getattr(metadata, "asset_map", None),
+        )
+        return model_dir | "Write" >> beam.Map(_publish, self._path, final, asset_map)
+
+
+class ReadTransformFn(EmbeddableTransform):
+    """Reads a transform_fn of any release. `allow_pickle` permits one that holds Python code."""
+
+    def __init__(self, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> None:
+        super().__init__()
+        self._path, self._allow_pickle = os.fsdecode(path), allow_pickle
+
+    def expand(self, begin: beam.pvalue.PBegin) -> tuple[beam.PCollection, Any]:
+        folder = directory.locate(self._path, TRANSFORMED_METADATA_DIR)
+        metadata = beam_metadata_io.BeamDatasetMetadata(
+            metadata_io.read_metadata(folder), None, directory.read_asset_map(folder)
+        )
+        model_dir = directory.locate(self._path, TRANSFORM_FN_DIR)
+        path = loading.TrustedPath(model_dir) if self._allow_pickle else model_dir
+        return begin.pipeline | "Once" >> beam.Impulse() | "Path" >> beam.Map(
+            lambda _: path
+        ), metadata

@@ -1,0 +1,1 @@
+"""What both front ends share: the analyzer contract, the record of a trace, and its phases."""

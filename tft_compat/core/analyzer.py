@@ -1,0 +1,111 @@
+"""The contract that every analyzer keeps."""
+
+import abc
+import dataclasses
+import os
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+# Named arrays. Nothing else may be in a state, so that the cache can store one without pickle.
+State = dict[str, Any]
+# An input batch: a NumPy array of numbers, or a flat Arrow array of strings.
+Column = np.ndarray | pa.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    """One array of an analyzer's result. One that is not `shown` stays out of analyzers.json."""
+
+    name: str
+    dtype: tf.DType
+    shape: tuple[int | None, ...] | None = ()
+    shown: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class FileOutput:
+    """A file that an analyzer writes. The result holds its path.
+
+    `stub` is what the user's code finds there until the analyzer has run.
+    """
+
+    name: str
+    stub: bytes
+    filename: str | None = None
+
+
+def finish_only(default: Any = dataclasses.MISSING) -> Any:
+    """Marks a field that no state depends on, so that changing it keeps a cache valid."""
+    return dataclasses.field(default=default, metadata={"finish_only": True})
+
+
+def new_path(folder: str, filename: str) -> str:
+    """Returns a path that no retry of the same step shares."""
+    folder = os.path.join(folder, uuid.uuid4().hex)
+    tf.io.gfile.makedirs(folder)
+    return os.path.join(folder, filename)
+
+
+class Analyzer(abc.ABC):
+    """A statistic of a whole dataset. Subclasses are frozen dataclasses that hold no tensors.
+
+    The laws, which tests/test_merge_laws.py holds every analyzer to: neither batching, the order
+    of merges, sharding, pruning nor serialization changes the result, and an empty batch adds
+    nothing. No method changes a state that it is given.
+    """
+
+    @abc.abstractmethod
+    def outputs(self) -> Sequence[Output | FileOutput]: ...
+
+    @abc.abstractmethod
+    def empty(self) -> State:
+        """Returns the state of no data."""
+
+    @abc.abstractmethod
+    def summarize(self, **columns: Any) -> State:
+        """Returns the state of one batch."""
+
+    @abc.abstractmethod
+    def merge(self, states: Sequence[State]) -> State:
+        """Returns the state of the data of all `states`, of which there is at least one."""
+
+    @abc.abstractmethod
+    def finish(self, state: State, folder: str) -> dict[str, Any]:
+        """Returns each output by name. Files go under `folder`."""
+
+    def split(self, state: State, shards: int) -> Sequence[State] | None:
+        """Deals a state into shards, each key always to the same one. None if it has no keys."""
+        return None
+
+    def prune(self, shard: State) -> State:
+        """Drops what cannot affect the result from a shard that has seen all the data."""
+        return shard
+
+    def combine(self, shards: Sequence[State]) -> State:
+        """Merges pruned shards. Keyed analyzers can save work here, as no key is in two."""
+        return self.merge(shards)
+
+    def identity(self) -> str:
+        """Describes everything that the state depends on, besides the inputs."""
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        kept = [(f.name, getattr(self, f.name)) for f in fields if "finish_only" not in f.metadata]
+        return f"{type(self).__name__}{kept}"
+
+
+@dataclasses.dataclass(frozen=True)
+class ExternalAnalyzer:
+    """A statistic that the user's own PTransform computes."""
+
+    ptransform: Any
+    declared: tuple[Output | FileOutput, ...]
+
+    def outputs(self) -> Sequence[Output | FileOutput]:
+        return self.declared
+
+    def identity(self) -> str:
+        return f"{type(self).__name__}{self.declared}"

@@ -1,0 +1,210 @@
+"""What a trace of the user's function asked for: analyzers, files and annotations."""
+
+import collections
+import contextlib
+import contextvars
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+import tensorflow as tf
+
+from tft_compat.core.analyzer import Analyzer, ExternalAnalyzer, FileOutput, new_path
+from tft_compat.core.front_ends import Tracer
+
+P = ParamSpec("P")
+T = TypeVar("T")
+# Each finished analyzer's outputs, by the analyzer's name.
+Results = Mapping[str, Mapping[str, Any]]
+
+_CURRENT: contextvars.ContextVar["Recording | None"] = contextvars.ContextVar("trace", default=None)
+
+_OUTSIDE = """\
+Analyzers need a pass over a dataset, so they work only inside a preprocessing_fn:
+
+    with tft_beam.Context(temp_dir=tempfile.mkdtemp()):
+        dataset, transform_fn = (rows, metadata) | tft_beam.AnalyzeAndTransformDataset(fn)"""
+_NESTED = """\
+The analyzer {name!r} was called inside a tf.function, tf.cond or loop, where its input cannot be \
+collected. Call it directly in an undecorated preprocessing_fn, and pass its result in."""
+
+
+@dataclasses.dataclass
+class Call:
+    """One use of an analyzer. It names tensors, and holds none."""
+
+    name: str
+    analyzer: Analyzer | ExternalAnalyzer
+    inputs: dict[str, str]
+    # Nodes that stand in for outputs, by output name.
+    stand_ins: dict[str, str] = dataclasses.field(default_factory=dict)
+    phase: int = 0
+    columns: tuple[str, ...] = ()
+
+
+class Result:
+    """An analyzer's outputs as tensors: constants if it has run, and stand-ins until then."""
+
+    def __init__(self, recording: "Recording", call: Call) -> None:
+        self._recording = recording
+        self._call = call
+        self._values = recording.results.get(call.name)
+        self._outputs = {output.name: output for output in call.analyzer.outputs()}
+        self._tensors: dict[str, tf.Tensor] = {}
+        self.analyzer = call.analyzer
+        for output in self._outputs.values():
+            # A file is saved with the model even if nothing reads it.
+            if isinstance(output, FileOutput):
+                self[output.name]
+
+    def __getitem__(self, name: str) -> tf.Tensor:
+        if name not in self._tensors:
+            with self._recording.tracer.graph.as_default(), tf.control_dependencies(None):
+                self._tensors[name] = self._tensor(name)
+        return self._tensors[name]
+
+    def _tensor(self, name: str) -> tf.Tensor:
+        tracer, output = self._recording.tracer, self._outputs[name]
+        if self._values is not None:
+            if isinstance(output, FileOutput):
+                return tracer.file(self._values[name])
+            return tf.constant(self._values[name], output.dtype)
+        if isinstance(output, FileOutput):
+            tensor = tracer.stand_in_file(functools.partial(self._write_stub, output))
+        else:
+            tensor = tracer.stand_in(output.dtype, tf.TensorShape(output.shape))
+        self._call.stand_ins[name] = tensor.op.name
+        return tensor
+
+    def _write_stub(self, output: FileOutput) -> str:
+        path = new_path(self._recording.temp_dir, output.filename or "stub")
+        with tf.io.gfile.GFile(path, "wb") as file:
+            file.write(output.stub)
+        return path
+
+    def source(self, name: str) -> Any:
+        """Returns an output in the form from which a table is filled."""
+        if self._values is None or isinstance(self._outputs[name], FileOutput):
+            return self[name]
+        return self._values[name]
+
+    def path(self, name: str) -> tf.Tensor:
+        """Returns a file's path for the user's own code."""
+        path = self._recording.tracer.expose(self[name])
+        self._recording.exposed.append((path, self))
+        return path
+
+
+@dataclasses.dataclass
+class Annotations:
+    """Facts about tensors, by tensor name. A number is an int, or the name of a tensor."""
+
+    # Categorical values lie in `minimum` to `max(size + extra - 1, at_least)`.
+    domains: dict[str, tuple[int, int | str, int, int | None]] = dataclasses.field(
+        default_factory=dict
+    )
+    # By the name of a SparseTensor's values: its shape without the batch, or None for any.
+    sparse_shapes: dict[str, list[int | str] | None] = dataclasses.field(default_factory=dict)
+    asset_map: dict[str, str] = dataclasses.field(default_factory=dict)
+    api_calls: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+
+class Recording:
+    """The state of one trace, which analyzers and mappers find through `current`."""
+
+    def __init__(self, tracer: Tracer, results: Results, temp_dir: str) -> None:
+        self.tracer = tracer
+        self.results = results
+        self.temp_dir = temp_dir
+        self.calls: dict[str, Call] = {}
+        self.annotations = Annotations()
+        self.files: dict[str, Result] = {}
+        self.vocabularies: dict[str, Result] = {}
+        self.exposed: list[tuple[tf.Tensor, Result]] = []
+        self.in_public_call = False
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    def owns(self, tensor: Any) -> bool:
+        """Whether a tensor is in the traced graph itself, and not in a function that it calls."""
+        return tf.is_symbolic_tensor(tensor) and tensor.graph is self.tracer.graph
+
+    def analyze(self, analyzer: Analyzer | ExternalAnalyzer, **inputs: Any) -> Result:
+        graph = self.tracer.graph
+        scope = tf.compat.v1.get_default_graph().get_name_scope() or "analyzer"
+        if tf.compat.v1.get_default_graph() is not graph:
+            raise ValueError(_NESTED.format(name=scope))
+        tensors = {
+            key: value if self.owns(value) else tf.identity(value)
+            for key, value in inputs.items()
+            if value is not None
+        }
+        if not all(graph.is_fetchable(tensor.op) for tensor in tensors.values()):
+            raise ValueError(_NESTED.format(name=scope))
+        name = scope
+        while name in self.calls:
+            name += "'"
+        call = self.calls[name] = Call(name, analyzer, {k: t.name for k, t in tensors.items()})
+        result = Result(self, call)
+        for output in analyzer.outputs():
+            if isinstance(output, FileOutput) and output.filename:
+                if self.files.setdefault(output.filename, result) is not result:
+                    raise ValueError(
+                        f"Two analyzers would write the file {output.filename!r}. Give them names "
+                        "that differ in more than punctuation."
+                    )
+        return result
+
+
+def current_or_none() -> Recording | None:
+    return _CURRENT.get()
+
+
+def current() -> Recording:
+    recording = _CURRENT.get()
+    if recording is None:
+        raise ValueError(_OUTSIDE)
+    return recording
+
+
+def analyze(analyzer: Analyzer | ExternalAnalyzer, **inputs: Any) -> Result:
+    """Asks for a statistic of the input tensors. The present name scope names it."""
+    return current().analyze(analyzer, **inputs)
+
+
+def scope(name: str | None, default: str) -> contextlib.AbstractContextManager[str]:
+    """Opens a name scope. Scopes decide default file names, so their names are public."""
+    manager: contextlib.AbstractContextManager[str] = tf.compat.v1.name_scope(name, default)
+    return manager
+
+
+def counted(kind: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Counts the user's own calls of a public function, for the pipeline's metrics."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @functools.wraps(function)
+        def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+            recording = _CURRENT.get()
+            if recording is None or recording.in_public_call:
+                return function(*args, **kwargs)
+            recording.annotations.api_calls[f"tft_{kind}_{function.__name__}"] += 1
+            recording.in_public_call = True
+            try:
+                return function(*args, **kwargs)
+            finally:
+                recording.in_public_call = False
+
+        return wrapper
+
+    return decorate
+
+
+public_analyzer = counted("analyzer")
+public_mapper = counted("mapper")

@@ -1,0 +1,126 @@
+"""The part of a program that can run from some of its inputs."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tft_compat.core.front_ends import GraphDef, Program
+from tft_compat.core.wiring import Wiring, node_of
+
+_MAX_ROWS = 1 << 16
+_MAX_TENSOR_VALUES = 1 << 24
+_ROWS_OF_UNKNOWN_WIDTH = 1000
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+
+
+def feature_of(spec: tf.TypeSpec, parts: Sequence[Any]) -> Any:
+    """Assembles a feature's arrays, given in tf.nest's order."""
+    if isinstance(spec, tf.SparseTensorSpec):
+        return tf.compat.v1.SparseTensorValue(*parts)
+    value = parts[0]
+    for splits in reversed(parts[1:]):
+        value = tf.compat.v1.ragged.RaggedTensorValue(value, splits)
+    return value
+
+
+def parts_of(value: Any) -> list[np.ndarray]:
+    """The inverse of `feature_of`."""
+    if isinstance(value, tf.compat.v1.SparseTensorValue):
+        return list(value)
+    if isinstance(value, tf.compat.v1.ragged.RaggedTensorValue):
+        return [value.flat_values, *value.nested_row_splits]
+    return [value]
+
+
+def inputs_needed(
+    program: Program, wiring: Wiring, tensors: Iterable[str], follow_control: bool = False
+) -> list[str]:
+    """Returns the input features that the named tensors are computed from."""
+    nodes = wiring.ancestors(tensors, follow_control)
+    return [
+        name
+        for name, (_, parts) in program.inputs.items()
+        if any(node_of(part) in nodes for part in parts)
+    ]
+
+
+class Subgraph:
+    """A program with only the `given` input features available."""
+
+    def __init__(self, program: Program, wiring: Wiring, given: Collection[str]) -> None:
+        self.program = program
+        self._wiring = wiring
+        self._given = given
+        known = [part for name in given for part in program.inputs[name][1]]
+        known += program.captures
+        self._blocked = wiring.descendants(wiring.placeholders() - set(map(node_of, known)))
+
+    def can_compute(self, tensors: Iterable[str]) -> bool:
+        return self._blocked.isdisjoint(map(node_of, tensors))
+
+    def initializers(self) -> list[str]:
+        """Returns the initializers that can run."""
+        return self._wiring.runnable(self.program.initializers, self._blocked)
+
+    def cut(
+        self, fetches: Sequence[str], supplied: Iterable[str] = ()
+    ) -> tuple[GraphDef, list[str]]:
+        """Returns the graph that computes `fetches`, and the input tensors that it reads.
+
+        The `supplied` tensors will be replaced, so what they are made or filled by is left out.
+        """
+        graph_def = self._wiring.prune(fetches, self._blocked, set(map(node_of, supplied)))
+        present = {node.name for node in graph_def.node}
+        parts = (part for name in self._given for part in self.program.inputs[name][1])
+        return graph_def, [part for part in parts if node_of(part) in present]
+
+    def runner(self, fetches: Sequence[str]) -> "Runner":
+        if not self.can_compute(fetches):
+            raise RuntimeError(
+                "An analyzer's input needs a result that is not yet computed. The preprocessing_fn "
+                "must build the same graph each time that it is called."
+            )
+        setup = self.initializers()
+        return Runner(self.program, *self.cut([*fetches, *setup]), fetches, setup)
+
+
+class Runner:
+    """Computes tensors from NumPy arrays."""
+
+    def __init__(
+        self,
+        program: Program,
+        graph_def: GraphDef,
+        feeds: list[str],
+        fetches: Sequence[str],
+        setup: Sequence[str],
+    ) -> None:
+        self.feeds = feeds
+        self._fetches = list(dict.fromkeys(fetches))
+        self._run = program.compile(graph_def, feeds, self._fetches, setup) if fetches else None
+        self.max_rows = _max_rows(program, graph_def)
+
+    def __call__(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        if self._run is None:
+            return {}
+        results = self._run(*(arrays[name] for name in self.feeds))
+        return dict(zip(self._fetches, results, strict=True))
+
+
+def _max_rows(program: Program, graph_def: GraphDef) -> int:
+    """Returns a batch size at which no tensor, such as a wide one-hot, outgrows memory."""
+    widest = 1
+    for node in graph_def.node:
+        if node.op in _CALLS:
+            return _ROWS_OF_UNKNOWN_WIDTH
+        if node.op not in ("Const", "Identity", "Cast"):
+            for tensor in program.graph.get_operation_by_name(node.name).outputs:
+                shape = tensor.shape
+                if shape.rank and shape[0] is None:
+                    width = shape[1:].num_elements()
+                    if width is None:
+                        return _ROWS_OF_UNKNOWN_WIDTH
+                    widest = max(widest, width)
+    return max(1, min(_MAX_ROWS, _MAX_TENSOR_VALUES // widest))

@@ -1,0 +1,143 @@
+"""What depends on what in a GraphDef, and the part of it that some tensors need."""
+
+import collections
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+import tensorflow as tf
+
+from tft_compat.core.front_ends import GraphDef
+
+_TABLE_WRITERS = ("InitializeTable", "LookupTableImport", "LookupTableInsert")
+_TABLE_READERS = ("LookupTableFindV2", "LookupTableSizeV2")
+
+
+def node_of(name: str) -> str:
+    """Returns the node of a tensor or control input."""
+    return name.lstrip("^").partition(":")[0]
+
+
+class Wiring:
+    """The edges of a graph, with one more from each reader of a table to whatever fills it."""
+
+    def __init__(
+        self,
+        graph_def: GraphDef,
+        initializers: Iterable[str] = (),
+        hidden_reads: Mapping[str, list[str]] | None = None,
+    ) -> None:
+        self._graph_def = graph_def
+        self.nodes = {node.name: node for node in graph_def.node}
+        self.data: dict[str, list[str]] = {}
+        self.control: dict[str, list[str]] = {}
+        for name, node in self.nodes.items():
+            inputs = node.input[:]
+            self.data[name] = [i.partition(":")[0] for i in inputs if i[0] != "^"]
+            self.control[name] = [i[1:] for i in inputs if i[0] == "^"]
+        self._drop_idle_edges()
+        self._link_tables(initializers)
+        for name, sources in (hidden_reads or {}).items():
+            self.data[name] = [*self.data[name], *sources]
+
+    def _drop_idle_edges(self) -> None:
+        """Unties outputs from lookups, which tf.function keeps alive though they have no effect."""
+        idle = {name for name, node in self.nodes.items() if node.op in _TABLE_READERS}
+        for kind in ("NoOp", "Identity"):
+            for name, sources in self.control.items():
+                if sources and self.nodes[name].op == kind:
+                    sources[:] = [source for source in sources if source not in idle]
+                    if kind == "NoOp" and not sources:
+                        idle.add(name)
+
+    def origin(self, tensor: str) -> str:
+        """Returns the tensor that this one is a plain copy of."""
+        while self.nodes[name := node_of(tensor)].op == "Identity" and not self.control[name]:
+            tensor = self.nodes[name].input[0]
+        return tensor if ":" in tensor else f"{tensor}:0"
+
+    def _link_tables(self, initializers: Iterable[str]) -> None:
+        filling = {name for name, node in self.nodes.items() if node.op.startswith(_TABLE_WRITERS)}
+        filling.update(self._ungrouped(initializers))
+        writers = collections.defaultdict(list)
+        for name in sorted(filling):
+            if self.data[name]:
+                writers[self.data[name][0]].append(name)
+        for name, sources in self.data.items():
+            if name not in filling:
+                sources += [w for source in sources if source in writers for w in writers[source]]
+
+    def _ungrouped(self, names: Iterable[str]) -> Iterator[str]:
+        for name in names:
+            if self.nodes[name].op == "NoOp":
+                yield from self._ungrouped(self.control[name])
+            else:
+                yield name
+
+    def ancestors(self, names: Iterable[str], follow_control: bool = False) -> set[str]:
+        """Returns the nodes that the named tensors are computed from, their own included."""
+        seen = set(map(node_of, names))
+        stack = list(seen)
+        while stack:
+            name = stack.pop()
+            for source in (
+                self.data[name] + self.control[name] if follow_control else self.data[name]
+            ):
+                if source not in seen:
+                    seen.add(source)
+                    stack.append(source)
+        return seen
+
+    def descendants(self, names: Iterable[str]) -> set[str]:
+        """Returns the nodes whose values need the named ones, these included."""
+        readers = collections.defaultdict(list)
+        for name, sources in self.data.items():
+            for source in sources:
+                readers[source].append(name)
+        seen = set(names)
+        stack = list(seen)
+        while stack:
+            for reader in readers[stack.pop()]:
+                if reader not in seen:
+                    seen.add(reader)
+                    stack.append(reader)
+        return seen
+
+    def prune(
+        self, fetches: Iterable[str], blocked: Collection[str], supplied: Collection[str]
+    ) -> GraphDef:
+        """Returns what the fetches need, without control edges from `blocked` nodes.
+
+        tf.function ties every output to every assert and lookup. Those that cannot run, for
+        want of an input or a result, are cut loose; the others still run.
+        """
+        control: dict[str, list[str]] = {}
+        stack = list(map(node_of, fetches))
+        while stack:
+            name = stack.pop()
+            if name not in control:
+                control[name] = [source for source in self.control[name] if source not in blocked]
+                stack += self._edges(name) + control[name]
+        pruned = GraphDef(versions=self._graph_def.versions, library=self._graph_def.library)
+        pruned.node.extend(node for name, node in self.nodes.items() if name in control)
+        for node in pruned.node:
+            if node.input and node.input[-1][0] == "^":
+                data = [name for name in node.input if name[0] != "^"]
+                node.input[:] = data + [f"^{name}" for name in control[node.name]]
+            if node.name in supplied and node.op == "HashTableV2":
+                node.op = "Placeholder"
+                node.ClearField("attr")
+                node.attr["dtype"].type = tf.resource.as_datatype_enum
+            # A colocation group may name a node that is gone.
+            if "_class" in node.attr:
+                del node.attr["_class"]
+        return pruned
+
+    def _edges(self, name: str) -> list[str]:
+        """Returns a node's real data inputs. Tables are filled by initializers or control edges."""
+        return [node_of(source) for source in self.nodes[name].input if source[0] != "^"]
+
+    def runnable(self, initializers: Sequence[str], blocked: Collection[str]) -> list[str]:
+        """Returns the initializers that need nothing blocked."""
+        return [name for name in self._ungrouped(initializers) if name not in blocked]
+
+    def placeholders(self) -> set[str]:
+        return {name for name, node in self.nodes.items() if node.op == "Placeholder"}

@@ -1,0 +1,57 @@
+"""Which input features a preprocessing_fn reads."""
+
+import tempfile
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tft_compat.core import front_ends, tracing
+from tft_compat.core.subgraph import inputs_needed
+
+
+def type_spec(spec: Any) -> tf.TypeSpec:
+    """Returns the type of a batch of a feature, given its parsing spec or that type itself."""
+    if isinstance(spec, tf.TypeSpec):
+        return spec
+    if isinstance(spec, tf.io.FixedLenFeature):
+        return tf.TensorSpec([None, *tf.TensorShape(spec.shape)], spec.dtype)
+    if isinstance(spec, tf.io.VarLenFeature):
+        return tf.SparseTensorSpec([None, None], spec.dtype)
+    if isinstance(spec, tf.io.SparseFeature):
+        sizes = [spec.size] if isinstance(spec.size, int) else spec.size
+        return tf.SparseTensorSpec([None, *(n if n >= 0 else None for n in sizes)], spec.dtype)
+    if isinstance(spec, tf.io.RaggedFeature):
+        inner = [getattr(partition, "length", None) for partition in spec.partitions]
+        ragged_rank = 1 + max((i + 1 for i, size in enumerate(inner) if size is None), default=0)
+        return tf.RaggedTensorSpec(
+            [None, None, *inner], spec.dtype, ragged_rank, spec.row_splits_dtype
+        )
+    raise ValueError(f"Expected a tf.io feature or a tf.TypeSpec. Got: {type(spec).__name__}")
+
+
+def _trace(fn: tracing.PreprocessingFn, specs: Mapping[str, Any], force_v1: bool) -> tracing.Trace:
+    types = {name: type_spec(spec) for name, spec in specs.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        return tracing.trace(fn, types, front_ends.tracer_type(force_v1)(), {}, folder)
+
+
+def get_analyze_input_columns(
+    preprocessing_fn: tracing.PreprocessingFn,
+    specs: Mapping[str, Any],
+    force_tf_compat_v1: bool = False,
+) -> list[str]:
+    """Returns the features that the analyzers need. `specs` holds parsing specs or TypeSpecs."""
+    calls = _trace(preprocessing_fn, specs, force_tf_compat_v1).plan.calls
+    return sorted({column for call in calls.values() for column in call.columns})
+
+
+def get_transform_input_columns(
+    preprocessing_fn: tracing.PreprocessingFn,
+    specs: Mapping[str, Any],
+    force_tf_compat_v1: bool = False,
+) -> list[str]:
+    """Returns the features that the outputs need once the analyzers have run."""
+    trace = _trace(preprocessing_fn, specs, force_tf_compat_v1)
+    outputs = [part for _, parts in trace.program.outputs.values() for part in parts]
+    return sorted(inputs_needed(trace.program, trace.wiring, outputs, follow_control=True))

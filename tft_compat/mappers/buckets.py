@@ -1,0 +1,137 @@
+"""Buckets of numbers. A value on a boundary goes to the upper bucket, and NaN to the last."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tft_compat import annotators
+from tft_compat.analyzers import quantile_boundaries
+from tft_compat.analyzers.layout import Pooled, is_composite, with_values
+from tft_compat.core import recording
+from tft_compat.core.tracing import values_of
+
+
+def _search(boundaries: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """Counts, for each row of values, the boundaries of the same row that are not above each."""
+    if values.dtype == tf.float16:
+        raise TypeError(
+            "Cannot bucketize: DataType float16 not in list of allowed values. Cast to tf.float32."
+        )
+    if boundaries.dtype != values.dtype:
+        common = tf.int64 if boundaries.dtype.is_integer and values.dtype.is_integer else tf.float64
+        boundaries, values = tf.cast(boundaries, common), tf.cast(values, common)
+    return tf.raw_ops.UpperBound(sorted_inputs=boundaries, values=values, out_type=tf.int64)
+
+
+def _shaped_like(flat: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    shaped = tf.reshape(flat, [-1] if values.shape.rank == 1 else tf.shape(values))
+    shaped.set_shape(values.shape)
+    return shaped
+
+
+def _boundaries(given: Any, values: tf.Tensor) -> tf.Tensor:
+    if not tf.is_tensor(given):
+        given = np.asarray(given)
+        # Rounded like the values, so that 0.1 in the data is on the boundary 0.1.
+        given = tf.constant(given, values.dtype if values.dtype.is_floating else None)
+    if given.shape.rank not in (None, 2) or given.shape[0] not in (None, 1):
+        raise ValueError(f"bucket_boundaries must have shape [1, n]. Got: {given.shape}")
+    return given
+
+
+@recording.public_mapper
+def apply_buckets(x: Any, bucket_boundaries: Any, name: str | None = None) -> Any:
+    """Returns the int64 bucket of each value, given sorted boundaries of shape `[1, n]`."""
+    with recording.scope(name, "apply_buckets"):
+        values = values_of(x)
+        boundaries = _boundaries(bucket_boundaries, values)
+        ids = _shaped_like(_search(boundaries, tf.reshape(values, [1, -1])), values)
+        count = boundaries.shape[1]
+        annotators.set_domain(ids, 0, tf.size(boundaries) if count is None else count, 1)
+        return with_values(x, ids)
+
+
+def _quantiles(
+    pool: Pooled, x: Any, num_buckets: int, epsilon: float | None, weights: Any
+) -> recording.Result:
+    if epsilon is None:
+        epsilon = (
+            min(0.01, 1 / num_buckets) if isinstance(num_buckets, int) and num_buckets else 0.01
+        )
+    with recording.scope(None, "quantiles"):
+        return quantile_boundaries.analyze(pool, x, num_buckets, epsilon, weights)
+
+
+@recording.public_mapper
+def bucketize(
+    x: Any,
+    num_buckets: int,
+    epsilon: float | None = None,
+    weights: Any = None,
+    elementwise: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Returns each value's bucket, from 0 to `num_buckets - 1`, by the dataset's `quantiles`.
+
+    `epsilon` defaults to 0.01, or `1 / num_buckets` if that is smaller.
+    """
+    with recording.scope(name, "bucketize"):
+        if elementwise and is_composite(x):
+            raise ValueError("bucketize with elementwise=True needs a dense x.")
+        pool = Pooled(x, elementwise)
+        boundaries = _quantiles(pool, x, num_buckets, epsilon, weights)["boundaries"]
+        if not elementwise:
+            return apply_buckets(x, tf.expand_dims(boundaries, 0))
+        positions = tf.reduce_prod(tf.shape(pool.values)[1:])
+        columns = tf.transpose(tf.reshape(pool.values, [-1, positions]))
+        ids = _search(tf.reshape(boundaries, [positions, num_buckets - 1]), columns)
+        return _shaped_like(tf.transpose(ids), pool.values)
+
+
+@recording.public_mapper
+def bucketize_per_key(
+    x: Any,
+    key: Any,
+    num_buckets: int,
+    epsilon: float | None = None,
+    weights: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Like `bucketize` within each key. The values of an unseen key get -1."""
+    with recording.scope(name, "bucketize_per_key"):
+        pool = Pooled(x, False, key, for_lookup=True)
+        result = _quantiles(pool, x, num_buckets, epsilon, weights)
+        rows = tf.reshape(pool.rows(result, "boundaries"), [-1])
+        keys = tf.size(rows)
+        values = tf.reshape(pool.values, [keys, tf.size(pool.values) // tf.maximum(keys, 1)])
+        ids = _search(tf.gather(result["boundaries"], rows), values)
+        ids = _shaped_like(tf.where(rows[:, None] > 0, ids, -1), pool.values)
+        annotators.set_domain(ids, 0, num_buckets)
+        return with_values(x, ids)
+
+
+@recording.public_mapper
+def apply_buckets_with_interpolation(
+    x: Any, bucket_boundaries: Any, name: str | None = None
+) -> Any:
+    """Maps the finite boundaries evenly onto 0 to 1, and interpolates between them.
+
+    Values beyond the ends give 0 or 1, and NaN gives 0.5.
+    """
+    with recording.scope(name, "buckets_with_interpolation"):
+        values = values_of(x)
+        edges = tf.cast(tf.reshape(_boundaries(bucket_boundaries, values), [-1]), tf.float64)
+        edges = tf.boolean_mask(edges, tf.math.is_finite(edges))
+        count = tf.size(edges, tf.int64)
+        message = "num_boundaries is 0: no bucket boundary is finite"
+        with tf.control_dependencies([tf.debugging.Assert(count > 0, [message])]):
+            flat = tf.cast(tf.reshape(values, [-1]), tf.float64)
+        bucket = _search(edges[None], flat[None])[0]
+        low, high = (tf.gather(edges, tf.clip_by_value(bucket + i, 0, count - 1)) for i in (-1, 0))
+        inside = tf.cast(bucket - 1, tf.float64) + (flat - low) / (high - low)
+        outside = tf.cast(bucket > 0, tf.float64)
+        scaled = tf.where(high > low, inside / tf.cast(count - 1, tf.float64), outside)
+        scaled = tf.where(tf.math.is_nan(flat), tf.constant(0.5, tf.float64), scaled)
+        dtype = tf.float64 if values.dtype == tf.float64 else tf.float32
+        return with_values(x, _shaped_like(tf.cast(scaled, dtype), values))

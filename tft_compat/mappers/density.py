@@ -1,0 +1,36 @@
+"""How common each value is in the dataset."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tft_compat.analyzers import counts
+from tft_compat.analyzers.layout import is_composite
+from tft_compat.core import recording, tables
+
+
+@recording.public_mapper
+def estimated_probability_density(
+    x: tf.Tensor, boundaries: Any = None, categorical: bool = False, name: str | None = None
+) -> tf.Tensor:
+    """Returns the share of the data in each value's `histogram` bin, over the mean bin width.
+
+    If `categorical`, returns the share of the data that equals each value.
+    """
+    with recording.scope(name, "estimated_probability_density"):
+        if is_composite(x):
+            raise NotImplementedError("estimated_probability_density needs a dense x.")
+        x = tf.convert_to_tensor(x)
+        if categorical:
+            keys = counts.float_keys(x) if x.dtype.is_floating else tables.as_key_type(x)
+            result = counts.count_keys(keys)
+            totals = tf.cast(tf.pad(result["counts"], [[1, 0]]), tf.float64)
+            bins, width = tables.index_in(result.source("keys"), keys) + 1, 1.0
+        else:
+            edges = counts.bin_edges(x, boundaries)
+            totals = tf.cast(counts.bin_counts(x, edges), tf.float64)
+            bins = tf.reshape(counts.bin_of(x, edges), tf.shape(x))
+            width = (edges[-1] - edges[0]) / tf.cast(tf.size(edges) - 1, tf.float64)
+        density = tf.gather(totals / tf.maximum(tf.reduce_sum(totals), 1) / width, bins)
+        density.set_shape(x.shape)
+        return tf.cast(density, tf.float32)

@@ -1,0 +1,164 @@
+"""Turns tokens into their ids in a vocabulary."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tft_compat import annotators
+from tft_compat.analyzers import token_files, vocabularies
+from tft_compat.analyzers.layout import with_values
+from tft_compat.core import recording, tables
+from tft_compat.core.tracing import values_of
+
+_INTEGER = re.compile(rb"0|-?[1-9][0-9]{0,17}")
+LookupFn = Callable[[Any, tf.Tensor], tuple[Any, Any]]
+
+
+def _as_text(keys: tf.Tensor) -> tf.Tensor:
+    return keys if keys.dtype == tf.string else tf.strings.as_string(keys)
+
+
+def _lookup(
+    keys: tf.Tensor, table: tf.Tensor, size: tf.Tensor, default_value: int, num_oov_buckets: int
+) -> tf.Tensor:
+    if num_oov_buckets <= 0:
+        return tables.find(table, keys, default_value)
+    ids = tables.find(table, keys)
+    unknown = size
+    if num_oov_buckets > 1:
+        unknown = size + tf.strings.to_hash_bucket_fast(_as_text(keys), num_oov_buckets)
+    return tf.where(ids < 0, unknown, ids)
+
+
+def _annotated(x: Any, size: Any, default_value: int, num_oov_buckets: int) -> Any:
+    if num_oov_buckets > 0:
+        annotators.set_domain(values_of(x), 0, size, num_oov_buckets)
+    else:
+        annotators.set_domain(values_of(x), min(0, default_value), size, 0, default_value)
+    return x
+
+
+def _apply_result(
+    x: Any, result: recording.Result, default_value: int, num_oov_buckets: int
+) -> Any:
+    vocabulary = result.analyzer
+    assert isinstance(vocabulary, vocabularies.Vocabulary)
+    keys = tables.as_key_type(values_of(x))
+    if vocabulary.token_dtype == tf.string or not all(map(_INTEGER.fullmatch, vocabulary.reserved)):
+        keys = _as_text(keys)
+    table = tables.file_table(
+        result.source("file"), keys.dtype, vocabulary.file_format, vocabulary.store_frequency
+    )
+    ids = _lookup(keys, table, result["size"], default_value, num_oov_buckets)
+    return _annotated(with_values(x, ids), result["size"], default_value, num_oov_buckets)
+
+
+@recording.public_mapper
+def apply_vocabulary(
+    x: Any,
+    deferred_vocab_filename_tensor: Any,
+    *,
+    default_value: int = -1,
+    num_oov_buckets: int = 0,
+    lookup_fn: LookupFn | None = None,
+    file_format: str = "text",
+    name: str | None = None,
+) -> Any:
+    """Returns each token's line number in a vocabulary file, from `vocabulary` or your own.
+
+    An unknown token gets `default_value`, or with `num_oov_buckets` an id by its hash, after the
+    vocabulary's. `lookup_fn(x, path)` replaces the lookup, and returns the ids and the table size.
+    """
+    token_files.check_format(file_format)
+    path, trace = deferred_vocab_filename_tensor, recording.current()
+    with recording.scope(name, "apply_vocab"):
+        dtype = values_of(x).dtype
+        if dtype != tf.string and not dtype.is_integer:
+            raise ValueError(f"expected tf.string or an integer type but got {dtype!r}")
+        if lookup_fn is not None:
+            ids, size = lookup_fn(x, path)
+            return _annotated(ids, size, default_value, num_oov_buckets)
+        for exposed, result in trace.exposed:
+            if exposed is path and isinstance(result.analyzer, vocabularies.Vocabulary):
+                return _apply_result(x, result, default_value, num_oov_buckets)
+        keys = tables.as_key_type(values_of(x))
+        table = tables.file_table(_own_file(trace, path), keys.dtype, file_format, False)
+        size = tf.raw_ops.LookupTableSizeV2(table_handle=table)
+        ids = _lookup(keys, table, size, default_value, num_oov_buckets)
+        return _annotated(with_values(x, ids), size, default_value, num_oov_buckets)
+
+
+def _own_file(trace: recording.Recording, path: Any) -> tf.Tensor:
+    """Makes a file that the user names part of the model. An analyzer's file already is."""
+    if any(path is exposed for exposed, _ in trace.exposed):
+        return path
+    path = path.asset_path if isinstance(path, tf.saved_model.Asset) else path
+    if tf.is_symbolic_tensor(path) and path.op.type != "Const":
+        return path
+    known = tf.get_static_value(path) if tf.is_tensor(path) else path
+    with trace.tracer.graph.as_default():
+        return trace.tracer.file(tf.compat.as_str(tf.compat.path_to_str(known)))
+
+
+def _compute_and_apply(x: Any, default_value: int, num_oov_buckets: int, **options: Any) -> Any:
+    tokens = values_of(x)
+    if (
+        options["store_frequency"]
+        and options["file_format"] == "text"
+        and tokens.dtype == tf.string
+    ):
+        # As in tf.Transform, whose reader of these files splits lines at every space.
+        x = with_values(x, tf.strings.regex_replace(tokens, " ", "__SPACE__"))
+        reserved = vocabularies.reserved_bytes(options["reserved_tokens"], "text")
+        options["reserved_tokens"] = [token.replace(b" ", b"__SPACE__") for token in reserved]
+    result = vocabularies.analyze(x, **options | {"name": None})
+    with recording.scope(None, "apply_vocab"):
+        return _apply_result(x, result, default_value, num_oov_buckets)
+
+
+@recording.public_mapper
+def compute_and_apply_vocabulary(
+    x: Any,
+    *,
+    default_value: int = -1,
+    top_k: int | None = None,
+    frequency_threshold: float | None = None,
+    num_oov_buckets: int = 0,
+    vocab_filename: str | None = None,
+    weights: Any = None,
+    labels: Any = None,
+    use_adjusted_mutual_info: bool = False,
+    min_diff_from_avg: float | None = 0.0,
+    coverage_top_k: int | None = None,
+    coverage_frequency_threshold: float | None = None,
+    key_fn: Callable[[bytes], Any] | None = None,
+    fingerprint_shuffle: bool = False,
+    file_format: str = "text",
+    store_frequency: bool = False,
+    reserved_tokens: Any = None,
+    name: str | None = None,
+) -> Any:
+    """`vocabulary`, then `apply_vocabulary`: returns each token's id."""
+    with recording.scope(name, "compute_and_apply_vocabulary"):
+        return _compute_and_apply(**locals())
+
+
+@recording.public_mapper
+def compute_and_apply_approximate_vocabulary(
+    x: Any,
+    *,
+    default_value: int = -1,
+    top_k: int | None = None,
+    num_oov_buckets: int = 0,
+    vocab_filename: str | None = None,
+    weights: Any = None,
+    file_format: str = "text",
+    store_frequency: bool = False,
+    reserved_tokens: Any = None,
+    name: str | None = None,
+) -> Any:
+    """`approximate_vocabulary`, then `apply_vocabulary`: returns each token's id."""
+    with recording.scope(name, "compute_and_apply_approximate_vocabulary"):
+        return _compute_and_apply(**locals(), approximate=True)

@@ -1,0 +1,133 @@
+"""Reads the directory that WriteTransformFn wrote."""
+
+import functools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tft_compat.analyzers import token_files
+from tft_compat.saved import directory, extras, files, saved_transform_io
+from tft_compat.saved.applying import StoredTransform
+from tft_compat.tf_metadata import metadata_io, schema_utils
+from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
+
+
+class TFTransformOutput:
+    """A stored transform_fn, of any release of this library or of tf.Transform.
+
+    `allow_pickle` permits one that holds Python code, from `apply_pyfunc`.
+    """
+
+    TRANSFORMED_METADATA_DIR = directory.TRANSFORMED_METADATA
+    TRANSFORM_FN_DIR = directory.TRANSFORM_FN
+    ASSET_MAP = directory.ASSET_MAP
+    RAW_METADATA_DIR = directory.RAW_METADATA
+    PRE_TRANSFORM_FEATURE_STATS_PATH = os.path.join(
+        "pre_transform_feature_stats", "FeatureStats.pb"
+    )
+    POST_TRANSFORM_FEATURE_STATS_PATH = os.path.join(
+        "post_transform_feature_stats", "FeatureStats.pb"
+    )
+
+    def __init__(
+        self, transform_output_dir: str | os.PathLike[str], *, allow_pickle: bool = False
+    ) -> None:
+        self._root = os.fsdecode(transform_output_dir)
+        self._allow_pickle = allow_pickle
+
+    @functools.cached_property
+    def _stored(self) -> StoredTransform:
+        return StoredTransform(self.transform_savedmodel_dir, self._allow_pickle)
+
+    @property
+    def transform_savedmodel_dir(self) -> str:
+        return directory.locate(self._root, self.TRANSFORM_FN_DIR)
+
+    @property
+    def pre_transform_statistics_path(self) -> str:
+        return os.path.join(self._root, self.PRE_TRANSFORM_FEATURE_STATS_PATH)
+
+    @property
+    def post_transform_statistics_path(self) -> str:
+        return os.path.join(self._root, self.POST_TRANSFORM_FEATURE_STATS_PATH)
+
+    @functools.cached_property
+    def transformed_metadata(self) -> DatasetMetadata:
+        return metadata_io.read_metadata(
+            directory.locate(self._root, self.TRANSFORMED_METADATA_DIR)
+        )
+
+    @functools.cached_property
+    def raw_metadata(self) -> DatasetMetadata:
+        return metadata_io.read_metadata(directory.locate_raw_metadata(self._root))
+
+    def transformed_feature_spec(self) -> dict[str, Any]:
+        return schema_utils.schema_as_feature_spec(self.transformed_metadata.schema).feature_spec
+
+    def transformed_domains(self) -> dict[str, Any]:
+        return schema_utils.schema_as_feature_spec(self.transformed_metadata.schema).domains
+
+    def raw_feature_spec(self) -> dict[str, Any]:
+        return schema_utils.schema_as_feature_spec(self.raw_metadata.schema).feature_spec
+
+    def raw_domains(self) -> dict[str, Any]:
+        return schema_utils.schema_as_feature_spec(self.raw_metadata.schema).domains
+
+    def vocabulary_file_by_name(self, vocab_filename: str) -> str | None:
+        """Returns the path of a vocabulary, or None if there is none of that name."""
+        asset_map = directory.read_asset_map(
+            directory.locate(self._root, self.TRANSFORMED_METADATA_DIR)
+        )
+        assets = os.path.join(self.transform_savedmodel_dir, tf.saved_model.ASSETS_DIRECTORY)
+        if vocab_filename in asset_map:
+            return files.inside(assets, asset_map[vocab_filename])
+        for name in (vocab_filename, token_files.sanitized(vocab_filename)):
+            for suffix in ("", token_files.GZIP_SUFFIX):
+                if files.gfile.exists(path := files.inside(assets, name + suffix)):
+                    return path
+        return None
+
+    def vocabulary_by_name(self, vocab_filename: str) -> list[bytes]:
+        """Returns a vocabulary's entries, in the order of their ids."""
+        path = self.vocabulary_file_by_name(vocab_filename)
+        if path is None:
+            raise ValueError(f"{self._root} has no vocabulary named {vocab_filename!r}.")
+        if not files.gfile.exists(path):
+            raise FileNotFoundError(f"The transform_fn's file {path} is missing.")
+        extras.check_assets(self.transform_savedmodel_dir, only=os.path.basename(path))
+        return token_files.read(path)
+
+    def vocabulary_size_by_name(self, vocab_filename: str) -> int:
+        return len(self.vocabulary_by_name(vocab_filename))
+
+    def num_buckets_for_transformed_feature(self, name: str) -> int:
+        """Returns how many ids a categorical feature can take, out-of-vocabulary ones included."""
+        domain = self.transformed_domains().get(name)
+        if domain is None or not hasattr(domain, "is_categorical") or not domain.HasField("max"):
+            raise ValueError(f"The feature {name!r} has no known range of ids.")
+        if domain.min != 0:
+            raise ValueError(
+                f"The ids of {name!r} start at {domain.min}, not 0. Use num_oov_buckets, or a "
+                "default_value that is not negative."
+            )
+        return int(domain.max) + 1
+
+    def transform_raw_features(
+        self, raw_features: Mapping[str, Any], drop_unused_features: bool = True
+    ) -> dict[str, Any]:
+        """Returns exactly the outputs that the given features determine.
+
+        In a Session's graph, `drop_unused_features=False` also returns the other outputs, which
+        then hang on placeholders.
+        """
+        loaded = self._stored.loaded()
+        if not drop_unused_features:
+            missing = saved_transform_io.placeholders_for_missing(loaded, raw_features)
+            raw_features = {**raw_features, **missing}
+        return loaded(raw_features)
+
+    def load_transform_graph(self) -> None:
+        """Loads the tables and files, so that a graph that is exported later holds them."""
+        self._stored.loaded()

@@ -1,0 +1,88 @@
+"""What this library stores in a SavedModel's `assets.extra`, which other loaders ignore."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tft_compat.core.analyzer import FileOutput
+from tft_compat.core.recording import Results
+from tft_compat.core.tracing import Plan
+from tft_compat.saved import files
+
+FORMAT_VERSION = 1
+_FOLDER = "assets.extra"
+_MANIFEST = "tft_compat.json"
+_ANALYZERS = "analyzers.json"
+RAW_METADATA = os.path.join(_FOLDER, "raw_metadata")
+
+
+def write(model_dir: str, plan: Plan, results: Results) -> None:
+    statistics = {
+        name: {
+            output.name: os.path.basename(results[name][output.name])
+            if isinstance(output, FileOutput)
+            else _plain(results[name][output.name])
+            for output in call.analyzer.outputs()
+            if isinstance(output, FileOutput) or output.shown
+        }
+        for name, call in sorted(plan.calls.items())
+    }
+    files.write_json(os.path.join(model_dir, _FOLDER, _ANALYZERS), statistics)
+    assets = os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY)
+    names = sorted(files.gfile.listdir(assets)) if files.gfile.exists(assets) else []
+    digests = {name: files.sha256(os.path.join(assets, name)) for name in names}
+    manifest = {"format_version": FORMAT_VERSION, "asset_sha256": digests}
+    files.write_json(os.path.join(model_dir, _FOLDER, _MANIFEST), manifest)
+
+
+def _plain(value: Any) -> Any:
+    """Returns an array as strict JSON, in which NaN and the infinities are strings."""
+    array = np.asarray(value)
+    if array.dtype.kind == "f":
+        # Through text, so that float32 0.1 is 0.1 and not 0.10000000149.
+        short = array.astype(np.float64) if array.size > 10_000 else array.astype(str).astype(float)
+        if np.isfinite(short).all():
+            return short.tolist()
+        array = short
+    elif array.dtype.kind in "iub":
+        return array.tolist()
+
+    def item(x: Any) -> Any:
+        if isinstance(x, bytes):
+            return x.decode(errors="backslashreplace")
+        return x if isinstance(x, float) and math.isfinite(x) else str(x)
+
+    return np.asarray(np.frompyfunc(item, 1, 1)(array.astype(object)), object).tolist()
+
+
+def read_statistics(model_dir: str) -> dict[str, dict[str, Any]] | None:
+    """Returns each analyzer's outputs by name, or None if tf.Transform wrote the model."""
+    path = os.path.join(model_dir, _FOLDER, _ANALYZERS)
+    return files.read_json(path) if files.gfile.exists(path) else None
+
+
+def check_assets(model_dir: str, only: str | None = None) -> None:
+    """Refuses a model whose asset files are not those that it was written with."""
+    path = os.path.join(model_dir, _FOLDER, _MANIFEST)
+    if not files.gfile.exists(path):
+        return
+    manifest = files.read_json(path)
+    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    if version != FORMAT_VERSION or not isinstance(manifest.get("asset_sha256"), dict):
+        raise ValueError(
+            f"{path} is damaged or from a later release: this one reads format {FORMAT_VERSION}, "
+            f"and found {version!r}."
+        )
+    for name, digest in manifest["asset_sha256"].items():
+        asset = files.inside(os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY), name)
+        if only in (None, name):
+            if not files.gfile.exists(asset):
+                raise FileNotFoundError(f"The transform_fn's file {asset} is missing.")
+            if files.sha256(asset) != digest:
+                raise ValueError(
+                    f"{asset} was shortened or changed after the transform_fn was written, so "
+                    "its ids would be wrong. Restore it, or analyze again."
+                )

@@ -1,0 +1,58 @@
+"""Transforms in the graphs of Sessions."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tft_compat.core import front_ends
+from tft_compat.saved import loading
+from tft_compat.saved.applying import LoadedTransform
+
+
+def exported_as_v1(transform_savedmodel_dir: str) -> bool:
+    """Whether the SavedModel is a graph with the tag `transform`, and not an object."""
+    return front_ends.format_of(loading.read_model(os.fsdecode(transform_savedmodel_dir))) == "v1"
+
+
+def placeholders_for_missing(loaded: LoadedTransform, given: Mapping[str, Any]) -> dict[str, Any]:
+    if tf.executing_eagerly() or tf.inside_function():
+        return {}
+    missing = {name: spec for name, (spec, _) in loaded.program.inputs.items() if name not in given}
+    return dict(
+        tf.nest.map_structure(
+            lambda part: tf.compat.v1.placeholder(part.dtype, part.shape),
+            missing,
+            expand_composites=True,
+        )
+    )
+
+
+def partially_apply_saved_transform_internal(
+    saved_model_dir: str,
+    logical_input_map: Mapping[str, Any],
+    tensor_replacement_map: Mapping[str, tf.Tensor] | None = None,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Applies a transform in the default graph, with placeholders for the inputs not given.
+
+    Returns those placeholders and the outputs. `tensor_replacement_map` replaces tensors of the
+    stored graph by name.
+    """
+    loaded = LoadedTransform(os.fsdecode(saved_model_dir))
+    unbound = placeholders_for_missing(loaded, logical_input_map)
+    if not tf.executing_eagerly():
+        # The graph does not hold the Python objects that own the tables.
+        tf.compat.v1.add_to_collection((loaded,), loaded)
+    return unbound, loaded({**logical_input_map, **unbound}, tensor_replacement_map)
+
+
+def write_saved_transform_from_session(
+    session: tf.compat.v1.Session,
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, Any],
+    export_path: str,
+    as_text: bool = False,
+) -> None:
+    """Writes a Session's graph as a v1 transform_fn, with its variables as constants."""
+    front_ends.write_session(session, inputs, outputs, os.fsdecode(export_path), as_text)

@@ -1,0 +1,83 @@
+"""Reads a SavedModel with the tag `transform`, of any release."""
+
+import os
+from collections.abc import Callable, Mapping
+
+import tensorflow as tf
+from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
+
+from tft_compat_v1.export import SIGNATURE, TAG
+from tft_compat_v1.program import Features, Program
+from tft_compat_v1.variables import freeze
+
+_SPARSE_PARTS = ("indices", "values", "dense_shape")
+
+
+def recognizes(model: saved_model_pb2.SavedModel) -> bool:
+    return any(TAG in meta_graph.meta_info_def.tags for meta_graph in model.meta_graphs)
+
+
+def load(
+    path: str, model: saved_model_pb2.SavedModel, repair: Callable[[tf.compat.v1.GraphDef], None]
+) -> Program:
+    meta_graph = next(m for m in model.meta_graphs if TAG in m.meta_info_def.tags)
+    graph_def = meta_graph.graph_def
+    assets = assets_of(meta_graph, path)
+    for node in graph_def.node:
+        # Old shapes and placements describe the machine and the TensorFlow that wrote them.
+        node.device = ""
+        node.attr.pop("_output_shapes", None)
+        if node.name in assets:
+            node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(assets[node.name]))
+    _freeze_variables(graph_def, path)
+    repair(graph_def)
+    signature = meta_graph.signature_def[SIGNATURE]
+    listed = meta_graph.collection_def[tf.compat.v1.GraphKeys.TABLE_INITIALIZERS].node_list.value
+    initializers = list(dict.fromkeys(name.partition(":")[0] for name in listed))
+    return Program(
+        graph_def, _features(signature.inputs), _features(signature.outputs), initializers, assets
+    )
+
+
+def assets_of(meta_graph: meta_graph_pb2.MetaGraphDef, path: str) -> dict[str, str]:
+    packed = meta_graph.collection_def[tf.saved_model.ASSETS_KEY].any_list.value
+    records = meta_graph.asset_file_def or [
+        meta_graph_pb2.AssetFileDef.FromString(item.value) for item in packed
+    ]
+    folder = os.path.join(path, tf.saved_model.ASSETS_DIRECTORY)
+    return {r.tensor_info.name.partition(":")[0]: os.path.join(folder, r.filename) for r in records}
+
+
+def _features(infos: Mapping[str, meta_graph_pb2.TensorInfo]) -> Features:
+    features: Features = {}
+    for key, info in infos.items():
+        # Before 0.3, a key ended in `$` and the kind of tensor.
+        name, _, part = key.rpartition("$")
+        if part in _SPARSE_PARTS and all(f"{name}${p}" in infos for p in _SPARSE_PARTS):
+            indices, values, shape = (infos[f"{name}${p}"] for p in _SPARSE_PARTS)
+            spec = tf.SparseTensorSpec([None, None], tf.as_dtype(values.dtype))
+            features[name] = (spec, [indices.name, values.name, shape.name])
+        else:
+            features[key.removesuffix("$dense_tensor")] = _feature(info)
+    return dict(sorted(features.items()))
+
+
+def _feature(info: meta_graph_pb2.TensorInfo) -> tuple[tf.TypeSpec, list[str]]:
+    if info.HasField("composite_tensor"):
+        spec = tf.TypeSpec.experimental_from_proto(info.composite_tensor.type_spec)
+        return spec, [part.name for part in info.composite_tensor.components]
+    shape, dtype = tf.TensorShape(info.tensor_shape), tf.as_dtype(info.dtype)
+    if info.HasField("coo_sparse"):
+        names = [getattr(info.coo_sparse, f"{part}_tensor_name") for part in _SPARSE_PARTS]
+        return tf.SparseTensorSpec(shape, dtype), names
+    return tf.TensorSpec(shape, dtype), [info.name]
+
+
+def _freeze_variables(graph_def: tf.compat.v1.GraphDef, path: str) -> None:
+    """Turns variables into constants: a transform only reads them."""
+    folder = os.path.join(path, tf.saved_model.VARIABLES_DIRECTORY)
+    prefix = os.path.join(folder, tf.saved_model.VARIABLES_FILENAME)
+    if tf.io.gfile.exists(f"{prefix}.index"):
+        checkpoint = tf.train.load_checkpoint(prefix)
+        names = checkpoint.get_variable_to_shape_map()
+        freeze(graph_def, {name: checkpoint.get_tensor(name) for name in names})

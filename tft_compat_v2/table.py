@@ -1,0 +1,32 @@
+"""A lookup table that is filled once, outside the batch graph."""
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+class Table(tf.saved_model.experimental.TrackableResource):
+    """Maps keys to int64. `source` is an asset or a tensor, from which `fill` loads the table."""
+
+    def __init__(
+        self, key_dtype: tf.DType, source: Any, fill: Callable[[tf.Tensor, tf.Tensor], Any]
+    ) -> None:
+        super().__init__()
+        self.key_dtype, self.value_dtype = key_dtype, tf.int64
+        self._source = source
+        self._fill = fill
+        self._name = uuid.uuid4().hex
+        self._initialize()
+
+    def _create_resource(self) -> tf.Tensor:
+        return tf.raw_ops.HashTableV2(
+            key_dtype=self.key_dtype, value_dtype=self.value_dtype, shared_name=self._name
+        )
+
+    def _initialize(self) -> None:
+        self._fill(self.resource_handle, tf.convert_to_tensor(self._source))
+
+    def _destroy_resource(self) -> None:
+        tf.raw_ops.DestroyResourceOp(resource=self.resource_handle, ignore_lookup_error=True)
