@@ -56,7 +56,7 @@ def test_rows_survive_arrow_and_tensors(rows):
 
 
 def test_tensorflow_parses_the_examples():
-    row = dict.fromkeys(KEYS, []) | {"count": -1, "weight": 1e60, "name": "é", "matrix": range(4)}
+    row = dict.fromkeys(KEYS, ()) | {"count": -1, "weight": 1e60, "name": "é", "matrix": range(4)}
     row |= {"flat": [1, 2, 3, 2**40], "lengths": [0, 2]}
     parsed = tf.io.parse_single_example(EXAMPLES.encode(row), SPEC)
     assert parsed["count"] == -1 and parsed["weight"] == np.inf and parsed["name"] == "é"
@@ -134,7 +134,7 @@ def test_outputs_are_cast_and_must_agree_on_rows():
     assert converter.convert(outputs).to_pydict() == {"a": [[0.5], [1.5]], "b": [[1, 2], [3, 4]]}
     with pytest.raises(ValueError, match=r"3 in \['a'\]; 2 in \['b'\]"):
         converter.convert(outputs | {"a": np.zeros(3)})
-    with pytest.raises(ValueError, match='"a".*needs a batch dimension'):
+    with pytest.raises(ValueError, match=r'"a".*needs a batch dimension'):
         converter.convert(outputs | {"a": np.float32(1)})
 
 
@@ -166,7 +166,7 @@ def test_csv_encode(spec, instance, record):
 
 
 def test_csv_lists_must_be_declared():
-    with pytest.raises(EncodeError, match='"b" has 3 values.*multivalent_columns'):
+    with pytest.raises(EncodeError, match=r'"b" has 3 values.*multivalent_columns'):
         CsvCoder(["a", "b"], A_LIST).encode({"a": "r", "b": [4, 5, 6]})
     with pytest.raises(ValueError, match='"a" has 2 values but was not multivalent'):
         CsvCoder(["a"], {"a": Fixed([2], tf.int64)})
@@ -199,7 +199,7 @@ def test_example_decode_errors():
     with pytest.raises(DecodeError, match='"b" expects int64_list, got bytes_list'):
         as_text = ExampleProtoCoder(AB | {"b": AB["a"]}).encode({"a": "", "b": "1"})
         ExampleProtoCoder(AB).decode(as_text)
-    with pytest.raises(DecodeError, match="not a serialized tf.Example"):
+    with pytest.raises(DecodeError, match=r"not a serialized tf.Example"):
         ExampleProtoCoder(AB).decode(b"\xff")
 
 

@@ -318,7 +318,7 @@ def test_parquet_that_does_not_fit_is_refused(tmp_path, columns, message):
 
 
 def test_missing_and_foreign_files_are_named(tmp_path):
-    with pytest.raises(FileNotFoundError, match="No files match .*nothing"):
+    with pytest.raises(FileNotFoundError, match=r"No files match .*nothing"):
         read(ReadCsv(tmp_path / "nothing*", PEOPLE))
     (tmp_path / "a.csv").write_text("name,age,pay\n")
     assert "a.csv cannot be read as Parquet" in refusal(ReadParquet(tmp_path / "a.csv", PEOPLE))
@@ -343,3 +343,12 @@ def test_initial_spaces_can_be_kept(tmp_path):
     (tmp_path / "a.csv").write_text("age, name, pay\n 1, Al , 2\n")
     reader = ReadCsv(tmp_path / "a.csv", PEOPLE, skip_initial_space=False)
     assert read(reader) == [{"name": b" Al ", "age": 1, "pay": 2}]
+
+
+def test_lists_need_no_pipeline(tmp_path):
+    examples = (ROWS, PEOPLE) | EncodeTransformedDataset()
+    assert examples == list(map(ExampleProtoCoder(PEOPLE).encode, ROWS))
+    (name,) = (ROWS, PEOPLE) | WriteParquet(tmp_path / "part")
+    assert pq.read_table(name).to_pylist() == ROWS
+    (name,) = ([], PEOPLE) | WriteParquet(tmp_path / "empty")
+    assert pq.read_table(name).to_pydict() == {"age": [], "name": [], "pay": []}

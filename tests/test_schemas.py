@@ -127,15 +127,15 @@ JSON_VALUES = st.recursive(
 def test_a_malformed_json_schema_is_named(tmp_path_factory, field, value):
     folder = tmp_path_factory.mktemp("schema")
     write_json_schema(folder, json.dumps({field: [value]}))
-    with pytest.raises(ValueError, match="schema.json is not a valid schema"):
+    with pytest.raises(ValueError, match=r"schema.json is not a valid schema"):
         metadata_io.read_metadata(folder)
 
 
 def test_a_missing_or_truncated_schema_is_named(tmp_path):
-    with pytest.raises(OSError, match="schema.pbtxt does not exist"):
+    with pytest.raises(OSError, match=r"schema.pbtxt does not exist"):
         metadata_io.read_metadata(tmp_path)
     (tmp_path / "schema.pbtxt").write_text('feature { name: "x')
-    with pytest.raises(ValueError, match="schema.pbtxt is not a valid schema"):
+    with pytest.raises(ValueError, match=r"schema.pbtxt is not a valid schema"):
         metadata_io.read_metadata(tmp_path)
 
 

@@ -122,7 +122,8 @@ def pop_ragged_source_columns(
     for key in keys:
         if key not in feature_by_name:
             raise ValueError(f'Ragged feature "{name}" refers to "{key}", which the schema lacks')
-    return [feature_by_name.pop(key) for key in keys][0]
+    values, *_ = map(feature_by_name.pop, keys)
+    return values
 
 
 def _parsing_spec(

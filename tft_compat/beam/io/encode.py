@@ -5,8 +5,8 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
-from tft_compat.beam.embedded import EmbeddableTransform
 
+from tft_compat.beam.embedded import EmbeddableTransform
 from tft_compat.coders import ExampleProtoCoder
 from tft_compat.coders.example_batches import ExampleBatchEncoder
 

@@ -7,9 +7,9 @@ from typing import Any, Generic, Protocol, TypeVar
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.io.filesystems import FileSystems
-from tft_compat.beam.common import METRICS_NAMESPACE
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 
+from tft_compat.beam.common import count
 from tft_compat.coders.columns import Layout
 from tft_compat.coders.errors import DecodeError, EncodeError
 from tft_compat.coders.flat_batches import FlatBatches
@@ -93,8 +93,7 @@ def _plan(file: tuple[str, int], file_format: Any) -> Iterator[Any]:
 
 
 def _read(part: Any, file_format: Any) -> Iterator[pa.RecordBatch]:
-    rows_read = beam.metrics.Metrics.counter(METRICS_NAMESPACE, "rows_read")
     for batch in file_format.read(part):
         if batch.num_rows:
-            rows_read.inc(batch.num_rows)
+            count("rows_read", batch.num_rows)
             yield batch

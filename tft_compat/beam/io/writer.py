@@ -12,9 +12,9 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.io.filebasedsink import FileBasedSink
 from apache_beam.io.filesystem import CompressionTypes
-from tft_compat.beam.common import METRICS_NAMESPACE
-from tft_compat.beam.embedded import EmbeddableTransform
 
+from tft_compat.beam.common import count
+from tft_compat.beam.embedded import EmbeddableTransform
 from tft_compat.beam.io.encode import batch_of
 from tft_compat.coders.instances import InstancesToArrow
 from tft_compat.tf_metadata import schema_utils
@@ -88,7 +88,7 @@ class _Shard:
 
     def _write(self, batch: pa.RecordBatch) -> None:
         self._file.write(batch)
-        beam.metrics.Metrics.counter(METRICS_NAMESPACE, "rows_written").inc(batch.num_rows)
+        count("rows_written", batch.num_rows)
 
 
 class _Sink(FileBasedSink):
