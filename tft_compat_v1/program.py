@@ -48,7 +48,7 @@ class Program:
             described,
             list(dict.fromkeys(op.name for op in initializers)),
             {
-                file.op.name: tf.compat.as_str(tf.get_static_value(file))
+                file.op.name: file.op.get_attr("value").string_val[0].decode()
                 for file in files
                 if file.op.type == "Const"
             },

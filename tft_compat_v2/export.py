@@ -1,10 +1,13 @@
 """Writes a concrete function as an object-based SavedModel."""
 
-import copy
-from collections.abc import Mapping
+import keyword
+import os
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 
 from tft_compat_v2 import internals
 
@@ -18,7 +21,10 @@ def write(
     for name in ("assets", "resources", "created_variables", "trackable_objects"):
         setattr(module, name, list(getattr(root, name)))
     module.transform_fn = function
-    tf.saved_model.save(module, path, _serving_signature(function), copy.copy(options))
+    arguments = _argument_names(_flat(function.structured_input_signature[0][0]))
+    tf.saved_model.save(module, path, _serving_signature(function, arguments), options)
+    if any(name != key for name, key in arguments.items()):
+        _restore_names(path, arguments)
 
 
 def _flat(features: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,11 +42,41 @@ def _flat(features: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _serving_signature(function: Any) -> Any:
+def _argument_names(keys: Iterable[str]) -> dict[str, str]:
+    """Maps a Python identifier to each key: where it can, the one that TensorFlow makes of it."""
+    names: dict[str, str] = {}
+    for key in sorted(keys, key=lambda key: not key.isidentifier()):
+        name = re.sub(r"[^A-Za-z0-9]", "_", key)
+        name = name if name[:1].isalpha() else f"arg_{name}"
+        while name in names or keyword.iskeyword(name):
+            name += "_"
+        names[name] = key
+    return names
+
+
+def _serving_signature(function: Any, arguments: Mapping[str, str]) -> Any:
     ((specs,), _) = function.structured_input_signature
-    parts = {key: tf.TensorSpec(s.shape, s.dtype, key) for key, s in _flat(specs).items()}
+    names = {key: name for name, key in arguments.items()}
+    parts = [tf.TensorSpec(s.shape, s.dtype, names[key]) for key, s in _flat(specs).items()]
 
     def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         return _flat(function(tf.nest.pack_sequence_as(specs, tensors, expand_composites=True)))
 
-    return tf.function(serve, autograph=False).get_concrete_function(*parts.values())
+    return tf.function(serve, autograph=False).get_concrete_function(*parts)
+
+
+def _restore_names(path: str, arguments: Mapping[str, str]) -> None:
+    """Gives the signature the features' real names, which tf.function cannot take as arguments."""
+    filename = os.path.join(path, tf.saved_model.SAVED_MODEL_FILENAME_PB)
+    with tf.io.gfile.GFile(filename, "rb") as file:
+        model = saved_model_pb2.SavedModel.FromString(file.read())
+    signature = model.meta_graphs[0].signature_def[tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY]
+    old = type(signature).FromString(signature.SerializeToString())
+    signature.ClearField("inputs")
+    for name, key in arguments.items():
+        signature.inputs[key].CopyFrom(old.inputs[name])
+    with tf.io.gfile.GFile(filename, "wb") as file:
+        file.write(model.SerializeToString(deterministic=True))
+    # It is optional, and describes the model as it was.
+    if tf.io.gfile.exists(fingerprint := os.path.join(path, "fingerprint.pb")):
+        tf.io.gfile.remove(fingerprint)

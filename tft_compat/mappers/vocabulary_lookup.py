@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tft_compat import annotators
@@ -97,7 +98,7 @@ def _own_file(trace: recording.Recording, path: Any) -> tf.Tensor:
     path = path.asset_path if isinstance(path, tf.saved_model.Asset) else path
     if tf.is_symbolic_tensor(path) and path.op.type != "Const":
         return path
-    known = tf.get_static_value(path) if tf.is_tensor(path) else path
+    known = np.asarray(tf.get_static_value(path), object).item() if tf.is_tensor(path) else path
     with trace.tracer.graph.as_default():
         return trace.tracer.file(tf.compat.as_str(tf.compat.path_to_str(known)))
 
