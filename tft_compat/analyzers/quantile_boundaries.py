@@ -12,6 +12,7 @@ from tft_compat.analyzers.distribution import Distribution
 from tft_compat.analyzers.layout import Pooled, aligned
 from tft_compat.core import recording
 from tft_compat.core.analyzer import Output, State, finish_only
+from tft_compat.legacy import arguments
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +63,7 @@ def analyze(
     return recording.analyze(analyzer, weights=aligned(x, weights, "weights"), **pool.inputs)
 
 
+@arguments.always_num_quantiles
 @recording.public_analyzer
 def quantiles(
     x: Any,

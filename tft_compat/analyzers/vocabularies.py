@@ -16,6 +16,7 @@ from tft_compat.analyzers.token_counts import TokenCounts, weights_of
 from tft_compat.core import recording
 from tft_compat.core.analyzer import FileOutput, Output, State, finish_only
 from tft_compat.core.tracing import values_of
+from tft_compat.legacy import arguments
 
 
 @dataclasses.dataclass(frozen=True)
@@ -211,6 +212,7 @@ def analyze(
     return result
 
 
+@arguments.options_by_position()
 @recording.public_analyzer
 def vocabulary(
     x: Any,
@@ -253,6 +255,7 @@ def vocabulary(
     return analyze(**locals()).path("file")
 
 
+@arguments.options_by_position()
 @recording.public_analyzer
 def approximate_vocabulary(
     x: Any,

@@ -10,6 +10,7 @@ from tft_compat.analyzers import quantile_boundaries
 from tft_compat.analyzers.layout import Pooled, is_composite, with_values
 from tft_compat.core import recording
 from tft_compat.core.tracing import values_of
+from tft_compat.legacy import arguments
 
 
 def _search(boundaries: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
@@ -63,6 +64,7 @@ def _quantiles(
         return quantile_boundaries.analyze(pool, x, num_buckets, epsilon, weights)
 
 
+@arguments.always_num_quantiles
 @recording.public_mapper
 def bucketize(
     x: Any,

@@ -12,6 +12,7 @@ from tft_compat.analyzers import token_files, vocabularies
 from tft_compat.analyzers.layout import with_values
 from tft_compat.core import recording, tables
 from tft_compat.core.tracing import values_of
+from tft_compat.legacy import arguments
 
 _INTEGER = re.compile(rb"0|-?[1-9][0-9]{0,17}")
 LookupFn = Callable[[Any, tf.Tensor], tuple[Any, Any]]
@@ -56,6 +57,7 @@ def _apply_result(
     return _annotated(with_values(x, ids), result["size"], default_value, num_oov_buckets)
 
 
+@arguments.options_by_position()
 @recording.public_mapper
 def apply_vocabulary(
     x: Any,
@@ -119,6 +121,7 @@ def _compute_and_apply(x: Any, default_value: int, num_oov_buckets: int, **optio
         return _apply_result(x, result, default_value, num_oov_buckets)
 
 
+@arguments.options_by_position("store_frequency")
 @recording.public_mapper
 def compute_and_apply_vocabulary(
     x: Any,
@@ -146,6 +149,7 @@ def compute_and_apply_vocabulary(
         return _compute_and_apply(**locals())
 
 
+@arguments.options_by_position("store_frequency")
 @recording.public_mapper
 def compute_and_apply_approximate_vocabulary(
     x: Any,
