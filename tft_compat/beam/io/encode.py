@@ -14,7 +14,7 @@ from tft_compat.coders.example_batches import ExampleBatchEncoder
 class EncodeTransformedDataset(EmbeddableTransform):
     """Takes `(data, metadata)`, as dicts or record batches; gives serialized tf.Examples."""
 
-    def expand(self, dataset: tuple[beam.PCollection, Any]) -> beam.PCollection:
+    def expand(self, dataset: Any) -> Any:
         data, metadata = dataset
         # Encoding needs no dimension or domain, so it does not wait for the final schema.
         return data | "Encode" >> beam.ParDo(_Encode(metadata)).with_output_types(bytes)

@@ -43,14 +43,15 @@ class Reader(beam.PTransform):
         self._layout = layout
         self._format = file_format
 
-    def expand(self, pipeline: Any) -> tuple[beam.PCollection, TensorAdapterConfig]:
-        batches = (
+    # Beam reads the annotations of `expand` as type hints, and warns about tuples.
+    def expand(self, pipeline: Any) -> Any:
+        parts = (
             pipeline
             | "Files" >> beam.Create(self._files())
             | "Plan" >> beam.FlatMap(_plan, self._format).with_output_types(Any)
-            | "Spread" >> beam.Reshuffle()
-            | "Read" >> beam.FlatMap(_read, self._format).with_output_types(pa.RecordBatch)
         )
+        batches = _read_parts(parts, self._format, "Read", is_counted=True)
+        batches.tft_source = (parts, self._format)
         flat = FlatBatches(self._layout)
         return batches, TensorAdapterConfig(flat.arrow_schema, flat.tensor_representations)
 
@@ -62,6 +63,18 @@ class Reader(beam.PTransform):
                 raise FileNotFoundError(f"No files match {pattern}")
             sizes.update({match.path: match.size_in_bytes for match in matches})
         return sorted(sizes.items())
+
+
+def reread(data: Any, label: str) -> Any:
+    """Returns a reader's batches read anew, for another pass; any other data as it is.
+
+    A runner stores batches that wait for an analyzer's result, which costs many times more
+    than parsing the files again.
+    """
+    if not hasattr(data, "tft_source"):
+        return data
+    parts, file_format = data.tft_source
+    return _read_parts(parts, file_format, label, is_counted=False)
 
 
 def convert_rows(
@@ -92,8 +105,15 @@ def _plan(file: tuple[str, int], file_format: Any) -> Iterator[Any]:
     yield from file_format.plan(*file)
 
 
-def _read(part: Any, file_format: Any) -> Iterator[pa.RecordBatch]:
+def _read_parts(parts: beam.PCollection, file_format: Any, label: str, is_counted: bool) -> Any:
+    # A shuffle for each pass, or the runner fuses the passes' reads and stores their batches.
+    read = beam.FlatMap(_read, file_format, is_counted).with_output_types(pa.RecordBatch)
+    return parts | f"{label}/Spread" >> beam.Reshuffle() | label >> read
+
+
+def _read(part: Any, file_format: Any, is_counted: bool) -> Iterator[pa.RecordBatch]:
     for batch in file_format.read(part):
-        if batch.num_rows:
+        if is_counted:
             count("rows_read", batch.num_rows)
+        if batch.num_rows:
             yield batch

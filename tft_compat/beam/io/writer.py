@@ -53,7 +53,7 @@ class Writer(EmbeddableTransform):
             "shard_name_template": shard_name_template,
         }
 
-    def expand(self, dataset: tuple[beam.PCollection, Any]) -> beam.PCollection:
+    def expand(self, dataset: Any) -> Any:
         data, metadata = dataset
         sink = _Sink(self._make_file, schema_utils.as_schema_proto(metadata), self._naming)
         return data | "Write" >> beam.io.Write(sink)
