@@ -1,5 +1,6 @@
 """The top-level names. Importing this module imports TensorFlow."""
 
+from tft_compat.alias import install_alias
 from tft_compat.analyzers import (
     count_per_key,
     covariance,
@@ -21,6 +22,17 @@ from tft_compat.annotators import annotate_asset, make_and_track_object
 from tft_compat.inspect_preprocessing_fn import (
     get_analyze_input_columns,
     get_transform_input_columns,
+)
+from tft_compat.legacy.functions import (  # noqa: F401 (old names stay out of __all__)
+    apply_function,
+    apply_function_with_checkpoint,
+    apply_saved_model,
+    apply_vocab,
+    map,
+    ptransform_analyzer,
+    string_to_int,
+    tfidf_weights,
+    uniques,
 )
 from tft_compat.mappers import (
     apply_buckets,
@@ -73,6 +85,7 @@ __all__ = [
     "get_transform_input_columns",
     "hash_strings",
     "histogram",
+    "install_alias",
     "make_and_track_object",
     "max",
     "mean",

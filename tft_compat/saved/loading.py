@@ -8,12 +8,14 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
-from tft_compat import py_func
 from tft_compat.core import front_ends
+from tft_compat.py_func import api as py_func
 from tft_compat.saved import extras, files, retired_ops
 
 # A graph may use the ops that these register on import.
 _OP_PACKAGES = ("tensorflow_text", "struct2tensor", "tensorflow_decision_forests")
+# The collection in which tf.Transform keeps the functions of its apply_pyfunc.
+_FOREIGN_PICKLES = "pyfuncs"
 
 
 class TrustedPath(str):
@@ -61,6 +63,12 @@ def load_program(model_dir: str, allow_pickle: bool = False) -> front_ends.Progr
         if not files.gfile.exists(path):
             raise FileNotFoundError(f"The transform_fn's file {path} is missing.")
     extras.check_assets(model_dir)
+    if any(_FOREIGN_PICKLES in meta_graph.collection_def for meta_graph in model.meta_graphs):
+        raise ValueError(
+            f"{model_dir} holds Python code that tf.Transform's apply_pyfunc pickled. It is "
+            "bytecode for the Python and TensorFlow that wrote it, so it is not loaded even with "
+            "allow_pickle=True. Analyze again with this library."
+        )
     if not allow_pickle and any(py_func.python_nodes(m.graph_def) for m in model.meta_graphs):
         raise ValueError(
             f"{model_dir} holds pickled Python code, from apply_pyfunc. If you trust its source, "

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.core import front_ends
+from tft_compat.legacy.deprecation import deprecated
 from tft_compat.saved import loading
 from tft_compat.saved.applying import LoadedTransform
 
@@ -45,6 +46,17 @@ def partially_apply_saved_transform_internal(
         # The graph does not hold the Python objects that own the tables.
         tf.compat.v1.add_to_collection((loaded,), loaded)
     return unbound, loaded({**logical_input_map, **unbound}, tensor_replacement_map)
+
+
+@deprecated("TFTransformOutput.transform_raw_features")
+def partially_apply_saved_transform(
+    saved_model_dir: str,
+    logical_input_map: Mapping[str, Any],
+    tensor_replacement_map: Mapping[str, tf.Tensor] | None = None,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    return partially_apply_saved_transform_internal(
+        saved_model_dir, logical_input_map, tensor_replacement_map
+    )
 
 
 def write_saved_transform_from_session(

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 
 from tft_compat.beam.embedded import EmbeddableTransform
+from tft_compat.legacy.deprecation import deprecated
 from tft_compat.saved import directory
+from tft_compat.tf_metadata import metadata_io
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 
 
@@ -65,3 +67,15 @@ class WriteMetadata(EmbeddableTransform):
         arguments = final_metadata(metadata), getattr(metadata, "asset_map", None)
         write = beam.Map(_write, *arguments, self._path, self._unique)
         return self.pipeline | "Once" >> beam.Impulse() | "Write" >> write
+
+
+@deprecated("metadata_io.read_metadata")
+class ReadMetadata(EmbeddableTransform):
+    """`pipeline | ReadMetadata(path)` returns the metadata in that folder, at once."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._path = os.fsdecode(path)
+
+    def expand(self, begin: beam.pvalue.PBegin) -> DatasetMetadata:
+        return metadata_io.read_metadata(self._path)

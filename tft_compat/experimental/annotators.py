@@ -1,0 +1,13 @@
+"""The experimental annotators, under tf.Transform's module path."""
+
+from tft_compat.annotators import (
+    annotate_sparse_output_shape,
+    annotate_true_sparse_output,
+    get_vocabulary_size_by_name,
+)
+
+__all__ = [
+    "annotate_sparse_output_shape",
+    "annotate_true_sparse_output",
+    "get_vocabulary_size_by_name",
+]
