@@ -8,8 +8,8 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
+from tft_compat import py_func
 from tft_compat.core import front_ends
-from tft_compat.py_func import api as py_func
 from tft_compat.saved import extras, files, retired_ops
 
 # A graph may use the ops that these register on import.
