@@ -1,5 +1,68 @@
-"""`apply_pyfunc`, under tf.Transform's module path."""
+"""Python functions inside a transform_fn. The graph holds each as a pickled constant."""
 
-from tft_compat.py_func import apply_pyfunc
+import functools
+import pickle
+from collections.abc import Callable
+from typing import Any
 
-__all__ = ["apply_pyfunc"]
+import cloudpickle
+import tensorflow as tf
+
+from tft_compat.core import recording
+from tft_compat.core.fingerprint import PICKLED_FUNCTION
+from tft_compat.core.front_ends import GraphDef
+
+_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+
+
+@functools.lru_cache(maxsize=256)
+def _unpickled(pickled: bytes) -> Any:
+    return pickle.loads(pickled)
+
+
+def _call(pickled: bytes, *args: Any) -> Any:
+    return _unpickled(pickled)(*args)
+
+
+@functools.cache
+def _dispatcher() -> tf.Operation:
+    """Registers `_call` with TensorFlow, for as long as the returned op lives."""
+    with tf.Graph().as_default():
+        return tf.compat.v1.py_func(_call, [], tf.int64).op
+
+
+@recording.public_mapper
+def apply_pyfunc(
+    func: Callable[..., Any], Tout: Any, stateful: bool = True, name: str | None = None, *args: Any
+) -> Any:
+    """Applies a function of NumPy arrays, like `tf.numpy_function`, and stores it in the model.
+
+    Only this library can run the model, and only with `allow_pickle=True` once it is stored.
+    """
+    many = isinstance(Tout, list | tuple)
+    if many and not Tout:
+        raise ValueError("apply_pyfunc needs a function that returns at least one tensor.")
+    with recording.scope(name, "apply_pyfunc"):
+        results = (tf.raw_ops.PyFunc if stateful else tf.raw_ops.PyFuncStateless)(
+            input=[tf.constant(cloudpickle.dumps(func), name=PICKLED_FUNCTION), *args],
+            token=_dispatcher().get_attr("token"),
+            Tout=list(Tout) if many else [Tout],
+        )
+    return results if many else results[0]
+
+
+def python_nodes(graph_def: GraphDef) -> list[Any]:
+    """Returns the nodes that call Python."""
+    bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
+    return [node for body in bodies for node in body if node.op in _OPS]
+
+
+def reconnect(graph_def: GraphDef) -> None:
+    """Points the calls of `apply_pyfunc` in a stored graph at this process."""
+    for node in python_nodes(graph_def):
+        if not node.input or PICKLED_FUNCTION not in node.input[0]:
+            raise ValueError(
+                f"The node {node.name!r} calls a Python function that the model does not hold. "
+                "Use tft.apply_pyfunc in place of tf.py_function and tf.numpy_function."
+            )
+        node.attr["token"].s = _dispatcher().get_attr("token")
