@@ -30,6 +30,7 @@ setuptools.setup(
         "absl-py>=1.0,<3",
         "apache-beam>=2.72,<3",
         "cloudpickle>=2.2,<4",
+        "google-crc32c>=1.5,<2",
         "numpy>=1.25,<3",
         "pyarrow>=10",
     ],

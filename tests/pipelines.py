@@ -30,3 +30,29 @@ def run(fn, spec, rows, v1=False, test_rows=None, out=None, **options):
     return (
         {name: [np.asarray(row[name]).tolist() for row in data] for name in data[0]} if data else {}
     )
+
+
+def statistics(fn, spec, rows, v1=False, **options):
+    """Returns the values of the analyzer results that `fn` returns by name."""
+    types = {}
+
+    def on_a_row(inputs):
+        first = next(iter(inputs.values()))
+        count = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
+        results = fn(inputs)
+        types.update({name: result.dtype for name, result in results.items()})
+        return {name: tf.fill([count], tf.io.serialize_tensor(x)) for name, x in results.items()}
+
+    blank = {
+        name: np.zeros(f.shape, f.dtype.as_numpy_dtype if f.dtype != tf.string else "S1").tolist()
+        for name, f in spec.items()
+        if isinstance(f, tf.io.FixedLenFeature)
+    }
+    metadata = tft.DatasetMetadata.from_feature_spec(spec)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tft_beam.Context(folder, force_tf_compat_v1=v1, **options),
+    ):
+        transform_fn = (rows, metadata) | tft_beam.AnalyzeDataset(on_a_row)
+        (row,), _ = ((rows[:1] or [blank], metadata), transform_fn) | tft_beam.TransformDataset()
+    return {name: np.asarray(tf.io.parse_tensor(row[name], types[name])) for name in row}

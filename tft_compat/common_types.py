@@ -1,8 +1,11 @@
 """Names for the types that cross the API."""
 
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any, Literal, TypeVar
 
+import numpy as np
 import tensorflow as tf
+from tensorflow_metadata.proto.v0 import schema_pb2
 
 TensorType = tf.Tensor | tf.SparseTensor | tf.RaggedTensor
 ConsistentTensorType = TypeVar("ConsistentTensorType", tf.Tensor, tf.SparseTensor, tf.RaggedTensor)
@@ -10,3 +13,12 @@ FeatureSpecType = (
     tf.io.FixedLenFeature | tf.io.VarLenFeature | tf.io.SparseFeature | tf.io.RaggedFeature
 )
 InstanceDictType = dict[str, Any]
+PrimitiveType = str | bytes | float | int
+InstanceValueType = np.ndarray | np.generic | PrimitiveType | list[Any]
+BucketBoundariesType = tf.Tensor | Iterable[int | float]
+DomainType = schema_pb2.IntDomain | schema_pb2.FloatDomain | schema_pb2.StringDomain
+SparseTensorValueType = tf.SparseTensor | tf.compat.v1.SparseTensorValue
+RaggedTensorValueType = tf.RaggedTensor | tf.compat.v1.ragged.RaggedTensorValue
+TensorValueType = tf.Tensor | np.ndarray | SparseTensorValueType | RaggedTensorValueType
+TemporaryAnalyzerOutputType = tf.Tensor | tf.saved_model.Asset
+VocabularyFileFormatType = Literal["text", "tfrecord_gzip"]

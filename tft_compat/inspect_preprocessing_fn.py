@@ -42,8 +42,13 @@ def get_analyze_input_columns(
     force_tf_compat_v1: bool = False,
 ) -> list[str]:
     """Returns the features that the analyzers need. `specs` holds parsing specs or TypeSpecs."""
-    calls = _trace(preprocessing_fn, specs, force_tf_compat_v1).plan.calls
-    return sorted({column for call in calls.values() for column in call.columns})
+    trace = _trace(preprocessing_fn, specs, force_tf_compat_v1)
+    columns = {column for call in trace.plan.calls.values() for column in call.columns}
+    # As in tf.Transform, what a tf.function's asserts and lookups read counts too.
+    effects = [op.name for op in getattr(trace.program.graph, "control_outputs", ())]
+    return sorted(
+        columns.union(inputs_needed(trace.program, trace.wiring, effects * bool(columns)))
+    )
 
 
 def get_transform_input_columns(

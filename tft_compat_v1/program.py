@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tft_compat_v1 import export, variables
+from tft_compat_v1 import export, folding, variables
 
 Features = dict[str, tuple[tf.TypeSpec, list[str]]]
 
@@ -43,7 +43,7 @@ class Program:
         initializers = [getattr(x, "op", x) for x in graph.get_collection(keys.TABLE_INITIALIZERS)]
         files = graph.get_collection(keys.ASSET_FILEPATHS)
         program = cls(
-            graph.as_graph_def(),
+            graph.as_graph_def(add_shapes=True),
             inputs,
             described,
             list(dict.fromkeys(op.name for op in initializers)),
@@ -74,16 +74,23 @@ class Program:
                 del node.attr["shape"]
                 node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(values[node.name], dtype))
         assets = {**files, **self.assets}
-        bound = Program(graph_def, self.inputs, {}, self.initializers, assets)
-        bound.outputs = {name: bound._refined(*output) for name, output in self.outputs.items()}
-        return bound
+        bound = Program(graph_def, self.inputs, self.outputs, self.initializers, assets)
+        return bound._with_known_shapes()
 
-    def _refined(self, spec: tf.TypeSpec, names: list[str]) -> tuple[tf.TypeSpec, list[str]]:
-        """Adds what shape inference learns once results, such as a one-hot depth, are known."""
-        if isinstance(spec, tf.TensorSpec) and not spec.shape[1:].is_fully_defined():
-            shape = spec.shape.merge_with(self.graph.get_tensor_by_name(names[0]).shape)
-            return tf.TensorSpec(shape, spec.dtype), names
-        return spec, names
+    def _with_known_shapes(self) -> "Program":
+        """Adds to the outputs what can be inferred once results, such as a depth, are known."""
+        vague = {
+            name: (spec, tensors)
+            for name, (spec, tensors) in self.outputs.items()
+            if isinstance(spec, tf.TensorSpec) and not spec.shape[1:].is_fully_defined()
+        }
+        if vague:
+            graph = folding.with_integers_folded(self.graph)
+            self.outputs = dict(self.outputs)
+            for name, (spec, tensors) in vague.items():
+                shape = spec.shape.merge_with(graph.get_tensor_by_name(tensors[0]).shape)
+                self.outputs[name] = (tf.TensorSpec(shape, spec.dtype), tensors)
+        return self
 
     def compile(
         self,

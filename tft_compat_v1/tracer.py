@@ -34,6 +34,11 @@ class Tracer:
                     features[name] = tf.nest.pack_sequence_as(spec, parts, expand_composites=True)
                     inputs[name] = (spec, [part.name for part in parts])
             program = Program.from_graph(self.graph, inputs, fn(features))
+            if tf.compat.v1.trainable_variables():
+                raise ValueError(
+                    "The preprocessing function contained trainable variables. Pass "
+                    "trainable=False, or load a trained model with pretrained_models."
+                )
             if tf.compat.v1.global_variables():
                 with tf.compat.v1.Session() as session:
                     session.run(tf.compat.v1.global_variables_initializer())

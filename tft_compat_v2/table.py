@@ -29,4 +29,6 @@ class Table(tf.saved_model.experimental.TrackableResource):
         self._fill(self.resource_handle, tf.convert_to_tensor(self._source))
 
     def _destroy_resource(self) -> None:
-        tf.raw_ops.DestroyResourceOp(resource=self.resource_handle, ignore_lookup_error=True)
+        # Not in a saved copy: callers often keep a loaded model's signature, and drop the model.
+        if tf.executing_eagerly():
+            tf.raw_ops.DestroyResourceOp(resource=self.resource_handle, ignore_lookup_error=True)

@@ -34,7 +34,8 @@ class Tracer:
         def transform_fn(inputs: dict[str, Any]) -> dict[str, Any]:
             self.graph = tf.compat.v1.get_default_graph()
             with tf.variable_creator_scope(self._create_variable):
-                return fn(dict(inputs))
+                # Copies, since the function may change the dict and its sparse tensors.
+                return fn(tf.nest.map_structure(lambda x: x, inputs, expand_composites=True))
 
         signature = {name: _named(name, spec) for name, spec in specs.items()}
         with internals.eager_mode(), internals.tracking_resources() as resources:
@@ -52,16 +53,16 @@ class Tracer:
 
     def _create_variable(self, create: Callable[..., tf.Variable], **options: Any) -> tf.Variable:
         """Builds variables at once, so that tf.function has no cause to trace a second time."""
-        if tf.executing_eagerly():
-            return create(**options)
-        if options.get("trainable") is not False:
-            self.graph.add_to_collection(
-                tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES, options["name"]
-            )
-        value = options["initial_value"]
+        if not tf.executing_eagerly():
+            if options.get("trainable") is not False:
+                raise ValueError(
+                    "The preprocessing function contained trainable variables. Pass "
+                    "trainable=False, or load a trained model with make_and_track_object."
+                )
+            if tf.is_tensor(options["initial_value"]):
+                options["initial_value"] = tf.get_static_value(options["initial_value"])
         with tf.init_scope():
-            value = tf.get_static_value(value) if tf.is_tensor(value) else value
-            return tf.Variable(value, trainable=False, dtype=options.get("dtype"))
+            return create(**options | {"experimental_enable_variable_lifting": False})
 
     def stand_in(self, dtype: tf.DType, shape: tf.TensorShape) -> tf.Tensor:
         with self.graph.as_default():

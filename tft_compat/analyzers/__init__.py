@@ -9,6 +9,7 @@ from tft_compat.analyzers.quantile_boundaries import quantiles
 from tft_compat.analyzers.sums import size, sum
 from tft_compat.analyzers.tukey import tukey_h_params, tukey_location, tukey_scale
 from tft_compat.analyzers.vocabularies import vocabulary
+from tft_compat.legacy.functions import ptransform_analyzer, uniques  # noqa: F401
 
 __all__ = [
     "calculate_recommended_min_diff_from_avg",

@@ -94,7 +94,7 @@ class Distribution(Analyzer):
             weights = None if weights is None else weights[usable]
         # Adding zero turns -0.0 into 0.0, which would otherwise depend on the row order.
         rows = _sorted(group * np.int32(_LEVELS), values + values.dtype.type(0), weights)
-        extent = np.array(shape if extent is None else [extent], np.int64)
+        extent = np.array(shape if extent is None else extent, np.int64)
         return {"keys": keys, "extent": extent, **self._thinned(rows)}
 
     def _thinned(self, rows: State) -> State:
@@ -174,7 +174,7 @@ class Distribution(Analyzer):
         each.append(self.conclude(state["value"][:0], state["weight"][:0]))
         result: dict[str, Any] = {}
         if self.layout.keyed:
-            rows, result = pooled.ordered_rows(self.layout, state["keys"], state["extent"].sum())
+            rows, result = pooled.ordered_rows(self.layout, state)
         else:
             rows = np.argsort(state["keys"].to_numpy()).reshape(state["extent"])
         return result | {name: np.array([x[name] for x in each])[rows] for name in each[0]}

@@ -1,7 +1,6 @@
 """How values are pooled into statistics: all together, by position, or by key."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
@@ -19,15 +18,15 @@ from tft_compat.core.tracing import values_of
 class Layout:
     """The pooling of one analyzer's input.
 
-    A result `for_lookup` has a first row for keys and positions that the data never had.
+    With a `key_dtype`, a result has a row for each key, after one for keys that the data lacked.
     """
 
     dtype: tf.DType
     # The shape of one instance, or None to pool the positions.
     shape: tuple[int | None, ...] | None = None
+    # Whether the keys are the positions of a sparse tensor's values.
     sparse: bool = False
     key_dtype: tf.DType | None = None
-    for_lookup: bool = False
 
     @property
     def keyed(self) -> bool:
@@ -39,7 +38,7 @@ class Layout:
         return () if self.sparse else self.shape or ()
 
     def output(self, name: str, dtype: tf.DType, shown: bool = True, *more: int) -> Output:
-        shape = (None, *self.row_shape) if self.keyed and self.for_lookup else self.shape or ()
+        shape = self.shape or () if self.key_dtype is None else (None, *self.row_shape)
         return Output(name, dtype, (*shape, *more), shown)
 
     def key_outputs(self) -> list[Output]:
@@ -53,7 +52,7 @@ class Layout:
             is_text = self.key_dtype == tf.string
             columns["keys"] = pa.array([], pa.large_binary() if is_text else pa.int64())
         if self.sparse:
-            columns["extent"] = np.int64(0)
+            columns["extent"] = np.zeros(len(self.shape or ()), np.int64)
         return columns
 
     def rows(self, values: np.ndarray, keys: Column | None) -> tuple[np.ndarray, pa.Array | None]:
@@ -67,11 +66,16 @@ class Layout:
             keys = keys.take(spread(np.arange(len(keys)), values.size, "keys"))
         return values.ravel(), keys
 
-    def sparse_shape(self, extent: int) -> tuple[int, ...]:
-        """Returns an instance's shape, given the longest first dimension in the data."""
-        assert self.shape is not None
-        first, *rest = self.shape
-        return (extent if first is None else first, *(size or 0 for size in rest))
+    def positions(self, keys: np.ndarray, extent: np.ndarray) -> tuple[Any, tuple[int, ...]]:
+        """Returns the indices that sparse keys pack, and the shape of an instance."""
+        shape = zip(self.shape or (), extent.tolist(), strict=True)
+        bits = _bits_per_axis(len(extent))
+        indices = tuple((keys >> bits * axis) % (1 << bits) for axis in range(len(extent)))
+        return indices, tuple(found if known is None else known for known, found in shape)
+
+
+def _bits_per_axis(rank: int) -> int:
+    return 62 // rank
 
 
 def spread(per_row: np.ndarray, size: int, what: str) -> np.ndarray:
@@ -117,9 +121,11 @@ def aligned(x: Any, other: Any, what: str) -> tf.Tensor | None:
         return tf.gather(tf.reshape(other, [-1]), row_ids(x))
     if type(x) is not type(other):
         raise ValueError(f"x is a {type(x).__name__}, but its {what} are a {type(other).__name__}.")
-    ours, theirs = (
-        [t.indices] if isinstance(t, tf.SparseTensor) else t.nested_row_splits for t in (x, other)
-    )
+    if isinstance(x, tf.RaggedTensor):
+        ours, theirs = x.nested_row_splits, other.nested_row_splits
+    else:
+        shared = None if x.shape.rank == other.shape.rank else 1
+        ours, theirs = [x.indices[:, :shared]], [other.indices[:, :shared]]
     message = f"x and its {what} must have values at the same positions"
     checks = [
         tf.debugging.Assert(_same(a, b), [message]) for a, b in zip(ours, theirs, strict=True)
@@ -133,8 +139,27 @@ def _same(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
     return tf.reduce_all(equal) & tf.equal(tf.size(a), tf.size(b))
 
 
+def _instance_shape(x: Any) -> tuple[int | None, ...]:
+    if x.shape.rank is None:
+        raise ValueError("Elementwise statistics need a tensor of known rank. Use set_shape.")
+    return tuple(x.shape.as_list()[1:])
+
+
+def _packed_positions(x: tf.SparseTensor) -> tf.Tensor:
+    """Returns each value's position as one integer, whatever the shape of this batch."""
+    rank = x.shape.rank - 1
+    bits = _bits_per_axis(rank)
+    message = f"Elementwise statistics of this rank need dimensions of at most 2**{bits}"
+    fits = tf.debugging.Assert(tf.reduce_all(x.dense_shape[1:] <= 1 << bits), [message])
+    with tf.control_dependencies([fits]):
+        return tf.reduce_sum(x.indices[:, 1:] * [1 << bits * axis for axis in range(rank)], axis=1)
+
+
 class Pooled:
-    """The graph side of a layout: an analyzer's inputs, and each value's share of its result."""
+    """The graph side of a layout: an analyzer's inputs, and each value's share of its result.
+
+    A result `for_lookup` is only for `at_values`, so it need not have the shape of an instance.
+    """
 
     def __init__(
         self, x: Any, elementwise: bool, key: Any = None, for_lookup: bool = False
@@ -144,53 +169,36 @@ class Pooled:
         if not (dtype.is_floating or dtype.is_integer):
             raise TypeError(f"Expected a tensor of numbers. Got: {dtype!r}")
         self.inputs = {"values": self.values}
-        shape, sparse, key_dtype = None, elementwise and is_composite(x), None
-        if elementwise:
-            shape = self._instance_shape(x if is_composite(x) else self.values)
-        if key is not None:
-            if sparse:
-                raise NotImplementedError("Elementwise statistics per key need a dense x.")
-            keys = self.inputs["keys"] = tables.as_key_type(aligned(x, key, "keys"))
-            key_dtype = keys.dtype
-        elif sparse:
-            self._add_positions(x, shape)
-        self.layout = Layout(dtype, shape, sparse, key_dtype, for_lookup)
         self._rows: dict[Result, tf.Tensor] = {}
-
-    @staticmethod
-    def _instance_shape(x: Any) -> tuple[int | None, ...]:
-        if x.shape.rank is None:
-            raise ValueError("Elementwise statistics need a tensor of known rank. Use set_shape.")
-        return tuple(x.shape.as_list()[1:])
-
-    def _add_positions(self, x: Any, shape: Any) -> None:
-        if not shape or None in shape[1:]:
-            raise ValueError(
-                "Elementwise statistics of a sparse or ragged tensor need a known size for every "
-                f"dimension after the second. Got: {x.shape}"
+        shape = _instance_shape(x if is_composite(x) else self.values) if elementwise else None
+        if not (shape and is_composite(x)):
+            if key is not None:
+                self.inputs["keys"] = tables.as_key_type(aligned(x, key, "keys"))
+            self.layout = Layout(
+                dtype, shape, False, None if key is None else self.inputs["keys"].dtype
             )
-        x = x.to_sparse() if isinstance(x, tf.RaggedTensor) else x
-        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        positions = tf.reduce_sum(x.indices[:, 1:] * strides, axis=1)
-        self.inputs["keys"] = tf.reshape(positions, tf.shape(self.values))
-        self.inputs["extent"] = x.dense_shape[1]
+        elif key is not None:
+            raise NotImplementedError("Elementwise statistics per key need a dense x.")
+        else:
+            x = x.to_sparse() if isinstance(x, tf.RaggedTensor) else x
+            self.inputs["keys"] = tf.reshape(_packed_positions(x), tf.shape(self.values))
+            if not for_lookup:
+                self.inputs["extent"] = x.dense_shape[1:]
+            self.layout = (
+                Layout(dtype, key_dtype=tf.int64) if for_lookup else Layout(dtype, shape, True)
+            )
 
-    def rows(self, result: Result, name: str) -> tf.Tensor:
-        """Returns the row of the output `name` for each key or position; 0 for an unseen one."""
+    def rows(self, result: Result) -> tf.Tensor:
+        """Returns the row of a result for each key; 0 for an unseen one."""
         if result not in self._rows:
-            keys = self.inputs["keys"]
-            if self.layout.sparse:
-                seen = keys + 1 < tf.shape(result[name], tf.int64)[0]
-                self._rows[result] = tf.where(seen, keys + 1, tf.zeros_like(keys))
-            else:
-                self._rows[result] = tables.index_in(result.source("keys"), keys) + 1
+            self._rows[result] = tables.index_in(result.source("keys"), self.inputs["keys"]) + 1
         return self._rows[result]
 
     def at_values(self, result: Result, name: str) -> tf.Tensor:
         """Returns an output in a shape that broadcasts against the values."""
         if not self.layout.keyed:
             return result[name]
-        rows, rank = self.rows(result, name), self.values.shape.rank
+        rows, rank = self.rows(result), self.values.shape.rank
         if self.layout.row_shape:
             return tf.gather(result[name], tf.reshape(rows, [-1]))
         if rank is not None and rows.shape.rank not in (None, rank):
@@ -208,9 +216,7 @@ class Pooled:
 
 def with_values(x: Any, values: tf.Tensor) -> Any:
     if isinstance(x, tf.SparseTensor):
-        result = x.with_values(values)
-        result.set_shape(x.shape)
-        return result
+        return tf.SparseTensor(x.indices, values, x.dense_shape)
     return x.with_flat_values(values) if isinstance(x, tf.RaggedTensor) else values
 
 

@@ -8,6 +8,9 @@ import pyarrow as pa
 from tft_compat.analyzers.groups import Groups
 
 _CELLS_AT_ONCE = 1 << 20
+# tf.Transform keeps a label's probability this far from 0 and 1. That orders near ties, so ids
+# depend on it. Pinned by test_mutual_information_matches_scipy.
+_FLOOR = 1e-6
 
 
 def calculate_recommended_min_diff_from_avg(dataset_size: float) -> int:
@@ -66,6 +69,7 @@ def scores(
         label_weight = math.fsum(weight)
         if label_weight > 0:
             together = np.bincount(ids, weight, tokens.count)
+            together = np.clip(together, _FLOOR * token_weight, (1 - _FLOOR) * token_weight)
             term = _information(together, token_weight, label_weight, total)
             if adjusted:
                 term -= _expected_information(token_weight, label_weight, total)

@@ -15,16 +15,16 @@ from tft_compat.analyzers.layout import Layout
 from tft_compat.core.analyzer import Analyzer, Column, FileOutput, Output, State
 
 
-def ordered_rows(layout: Layout, keys: pa.Array, extent: int) -> tuple[np.ndarray, dict[str, Any]]:
-    """Returns the group of each row of a result (-1 for none), and the result's keys."""
-    if not layout.sparse:
-        order = pc.sort_indices(groups.as_text(keys)).to_numpy().astype(np.int64)
-        return np.append(-1, order), {"keys": keys.take(order).to_numpy(zero_copy_only=False)}
-    rows = np.full(np.prod(layout.sparse_shape(extent), dtype=int), -1)
-    rows[keys.to_numpy()] = np.arange(len(keys))
-    return (
-        np.append(-1, rows) if layout.for_lookup else rows.reshape(layout.sparse_shape(extent))
-    ), {}
+def ordered_rows(layout: Layout, state: State) -> tuple[np.ndarray, dict[str, Any]]:
+    """Returns the group of each cell of a result (-1 for none), and the result's keys."""
+    keys = state["keys"]
+    if layout.sparse:
+        indices, shape = layout.positions(keys.to_numpy(), state["extent"])
+        rows = np.full(shape, -1)
+        rows[indices] = np.arange(len(keys))
+        return rows, {}
+    order = pc.sort_indices(groups.as_text(keys)).to_numpy().astype(np.int64)
+    return np.append(-1, order), {"keys": keys.take(order).to_numpy(zero_copy_only=False)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +61,7 @@ class PooledAnalyzer(Analyzer):
         return state
 
     def merge(self, states: Sequence[State]) -> State:
-        extent = max(state.get("extent", 0) for state in states)
+        extent = np.max([state.get("extent", 0) for state in states], axis=0)
         # A state of no data may not know the shape of an instance.
         states = [state for state in states if state["count"].size] or states[:1]
         if len(states) == 1:
@@ -85,7 +85,7 @@ class PooledAnalyzer(Analyzer):
     def finish(self, state: State, folder: str) -> dict[str, Any]:
         if not self.layout.keyed:
             return {name: x[0] for name, x in self.conclude(state).items()}
-        rows, result = ordered_rows(self.layout, state["keys"], int(state.get("extent", 0)))
+        rows, result = ordered_rows(self.layout, state)
         nothing = np.zeros((0, *state["count"].shape[1:]), self.layout.dtype.as_numpy_dtype)
         seen, unseen = self.conclude(state), self.conclude(self.reduce(Groups.by(None), nothing))
         return result | {name: np.concatenate([seen[name], unseen[name]])[rows] for name in seen}

@@ -18,8 +18,6 @@ from tft_compat.core import recording
 from tft_compat.core.analyzer import Output, State
 
 _H_LIMIT = 1 - 1e-9
-# A smaller h is rounding noise in the L-moments of symmetric data.
-_H_NOISE = 1e-7
 
 
 def _half_l_moments(h: np.ndarray) -> np.ndarray:
@@ -34,9 +32,9 @@ def _l_moments(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.asarray(_half_l_moments(right) + [[-1], [1], [-1], [1]] * _half_l_moments(left))
 
 
-def _solve(rising: Callable[[np.ndarray], np.ndarray], low: np.ndarray) -> np.ndarray:
-    """Returns the h from `low` upward at which a rising function is nearest to zero."""
-    high = np.full_like(low, _H_LIMIT)
+def _solve(rising: Callable[[np.ndarray], np.ndarray], high: np.ndarray) -> np.ndarray:
+    """Returns the h from 0 to `high` at which a rising function is nearest to zero."""
+    low = np.zeros_like(high)
     for _ in range(36):
         middle = (low + high) / 2
         below = rising(middle) < 0
@@ -45,17 +43,17 @@ def _solve(rising: Callable[[np.ndarray], np.ndarray], low: np.ndarray) -> np.nd
 
 
 def _tails(skewness: np.ndarray, kurtosis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Matches the L-skewness, and the L-kurtosis as far as tails of h >= 0 can."""
+    """Matches the L-kurtosis, and the L-skewness as far as tails of h >= 0 can."""
 
     def ratio(order: int, light: np.ndarray, heavy: np.ndarray) -> np.ndarray:
         moments = _l_moments(light, heavy)
         return np.asarray(moments[order - 1] / moments[1])
 
-    def heavy_for(light: np.ndarray) -> np.ndarray:
-        return _solve(lambda heavy: ratio(3, light, heavy) - np.abs(skewness), light)
+    def light_for(heavy: np.ndarray) -> np.ndarray:
+        return _solve(lambda light: np.abs(skewness) - ratio(3, light, heavy), heavy)
 
-    light = _solve(lambda h: ratio(4, h, heavy_for(h)) - kurtosis, np.zeros_like(skewness))
-    light, heavy = (np.where(h < _H_NOISE, 0, h) for h in (light, heavy_for(light)))
+    heavy = _solve(lambda h: ratio(4, light_for(h), h) - kurtosis, np.full_like(skewness, _H_LIMIT))
+    light = light_for(heavy)
     return np.where(skewness > 0, light, heavy), np.where(skewness > 0, heavy, light)
 
 
@@ -68,7 +66,8 @@ class Tukey(Distribution):
     def outputs(self) -> Sequence[Output]:
         shown = ("location", "scale", "hl", "hr")
         names = (*shown, "span")
-        return [self.layout.output(name, tf.float64, name in shown) for name in names]
+        fit = [self.layout.output(name, tf.float64, name in shown) for name in names]
+        return [*self.layout.key_outputs(), *fit]
 
     def summarize(self, values: np.ndarray, **columns: Any) -> State:  # type: ignore[override]
         return super().summarize(values.astype(np.float64), **columns)
@@ -96,7 +95,8 @@ class Tukey(Distribution):
         return {"moments": np.array([center + mean, l2, l3 * (n > 2), l4 * (n > 3), deviation])}
 
     def finish(self, state: State, folder: str) -> dict[str, Any]:
-        moments = super().finish(state, folder)["moments"]
+        result = super().finish(state, folder)
+        moments = result.pop("moments")
         mean, l2, l3, l4, deviation = moments.reshape(-1, 5).T
         varies = deviation > 0
         l2 = np.where(varies, l2, 1)
@@ -107,7 +107,7 @@ class Tukey(Distribution):
         # With no long tail, scaling is a plain z-score.
         span = np.where(varies & (left == 0) & (right == 0), deviation, scale)
         fit = {"location": location, "scale": scale, "hl": left, "hr": right, "span": span}
-        return {name: x.reshape(moments.shape[:-1]) for name, x in fit.items()}
+        return result | {name: x.reshape(moments.shape[:-1]) for name, x in fit.items()}
 
 
 def _fit(

@@ -1,10 +1,11 @@
 """Builds the Beam graph of an analysis: its phases, then the export."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 
 from tft_compat.analyzers.custom import CacheablePTransformAnalyzer
 from tft_compat.beam import exporting, external, phases
@@ -47,7 +48,9 @@ class Analysis:
     def tensors(self, batches: beam.PCollection, call: Call, label: str) -> beam.PCollection:
         """Returns what a user's own analyzer takes."""
         step = phases.Tensors(self.job, call.phase, [call.name])
-        return batches | f"{label}/Tensors" >> beam.ParDo(step, *self._side_inputs(call.phase))
+        arrays = beam.typehints.Tuple[(np.ndarray,) * len(call.inputs)]
+        tensors = beam.ParDo(step, *self._side_inputs(call.phase)).with_output_types(arrays)
+        return batches | f"{label}/Tensors" >> tensors
 
     def apply(self, data: beam.PCollection, ptransform: beam.PTransform, label: str) -> Any:
         return external.apply(data, ptransform, label, self.job.temp_dir)
@@ -79,9 +82,10 @@ class Analysis:
                     results.append(external.result_of(call, outputs, f"{call.name}/Result"))
         return results
 
-    def run(self, batches: beam.PCollection, first_phase: int = 0) -> None:
+    def run(self, batches: Callable[[], beam.PCollection], first_phase: int = 0) -> None:
+        """Builds the phases. `batches` returns the data, for one more pass."""
         for phase in range(first_phase, self.trace.plan.phases):
-            self.finished += self.results(batches, self.calls(phase))
+            self.finished += self.results(batches(), self.calls(phase))
 
     def export(self, pipeline: beam.Pipeline) -> TransformFn:
         step = beam.Map(

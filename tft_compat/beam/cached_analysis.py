@@ -143,7 +143,7 @@ def run(
         finished += analysis.results(batches, [call for call in uncached if not call.phase])
     analysis.finished += finished
     if uncached:
-        analysis.run(batches, first_phase=1)
+        analysis.run(lambda: batches, first_phase=1)
     return new_cache
 
 

@@ -1,6 +1,8 @@
 """The two input formats, brought to one: record batches and how to read tensors from them."""
 
 import functools
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -11,6 +13,7 @@ from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
 from tft_compat.beam import batching
 from tft_compat.beam.context import Context
 from tft_compat.beam.evaluator import BatchReader
+from tft_compat.beam.io.reader import reread
 from tft_compat.coders.instances import InstancesToArrow
 from tft_compat.tf_metadata import schema_utils
 
@@ -59,6 +62,14 @@ class InputFormat:
             return data
         rows = data | label >> beam.BatchElements(1, self.batch_size or _WINDOWED_ROWS)
         return rows | f"{label}ToArrow" >> beam.Map(self._converter.convert)
+
+    def passes(self, data: beam.PCollection) -> Iterator[beam.PCollection]:
+        """Yields the batches for each pass. This library's readers read their files again."""
+        batches = self.batches(data, "analysis")
+        for number in itertools.count(2):
+            yield batches
+            if (again := reread(data, f"Pass{number}")) is not data:
+                batches = self.batches(again, "reread", f"Pass{number}/Batch")
 
     @functools.cached_property
     def raw_schema(self) -> schema_pb2.Schema | None:

@@ -6,7 +6,7 @@ TensorAdapterConfig. The data is a PCollection, or a list to run at once with no
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -48,10 +48,10 @@ class _Analyze(EmbeddableTransform):
         with Context(self._output_dir) if self._output_dir else contextlib.nullcontext():
             return Analysis(self._fn, source, self._v1)
 
-    def _analyze(self, batches: beam.PCollection, source: InputFormat) -> TransformFn:
+    def _analyze(self, passes: Iterator[beam.PCollection], source: InputFormat) -> TransformFn:
         analysis = self._analysis(source)
-        analysis.run(batches)
-        return analysis.export(batches.pipeline)
+        analysis.run(lambda: next(passes))
+        return analysis.export(self.pipeline)
 
 
 class AnalyzeDataset(_Analyze):
@@ -72,7 +72,7 @@ class AnalyzeDataset(_Analyze):
     def expand(self, dataset: tuple[Any, Any]) -> TransformFn:
         data, metadata = dataset
         source = InputFormat(metadata)
-        return self._analyze(source.batches(data, "analysis"), source)
+        return self._analyze(source.passes(data), source)
 
 
 class AnalyzeDatasetWithCache(_Analyze):
@@ -141,8 +141,9 @@ class AnalyzeAndTransformDataset(_Analyze):
     def expand(self, dataset: tuple[Any, Any]) -> tuple[tuple[beam.PCollection, Any], TransformFn]:
         data, metadata = dataset
         source = InputFormat(metadata)
-        batches = source.batches(data, "analysis")
-        transform_fn = self._analyze(batches, source)
+        passes = source.passes(data)
+        transform_fn = self._analyze(passes, source)
+        batches = next(passes)
         return transforming.transform(
             batches, source, transform_fn, (), self._as_batches
         ), transform_fn

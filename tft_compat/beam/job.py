@@ -38,7 +38,7 @@ class Job:
         tracer_type = front_ends.tracer_type(v1)
         tracer = tracer_type()
         trace = tracing.trace(fn, input_format.reader.specs, tracer, {}, self.temp_dir)
-        tracing.check_batched(trace)
+        tracing.check_outputs(trace)
         if not tracer.binds_by_tracing:
             trace.program.export(self._launch_dir)
         shipped = fn if tracer.binds_by_tracing else None

@@ -114,7 +114,7 @@ class Fingerprints:
                 keys, values = tf.raw_ops.LookupTableExportV2(
                     table_handle=value, Tkeys=table.key_dtype, Tvalues=table.value_dtype
                 )
-            except tf.errors.FailedPreconditionError:
+            except (tf.errors.AbortedError, tf.errors.FailedPreconditionError):
                 return b"filled by the graph"
             order = np.argsort(keys.numpy())
             return _contents(keys.numpy()[order], False) + _contents(values.numpy()[order], False)

@@ -28,7 +28,7 @@ def feature_of(spec: tf.TypeSpec, parts: Sequence[Any]) -> Any:
 def parts_of(value: Any) -> list[np.ndarray]:
     """The inverse of `feature_of`."""
     if isinstance(value, tf.compat.v1.SparseTensorValue):
-        return list(value)
+        return list(map(np.asarray, value))
     if isinstance(value, tf.compat.v1.ragged.RaggedTensorValue):
         return [value.flat_values, *value.nested_row_splits]
     return [value]

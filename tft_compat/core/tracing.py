@@ -94,13 +94,6 @@ def _checked(outputs: Any, recording: Recording) -> dict[str, Any]:
             "A `preprocessing_fn` must return a "
             f"Dict[str, Union[tf.Tensor, tf.SparseTensor, tf.RaggedTensor]]. Got: {outputs}"
         )
-    if not outputs:
-        raise ValueError("The preprocessing function returned an empty dict.")
-    if recording.tracer.graph.get_collection(tf.compat.v1.GraphKeys.TRAINABLE_VARIABLES):
-        raise ValueError(
-            "The preprocessing function contained trainable variables. Pass trainable=False, or "
-            "load a trained model with make_and_track_object."
-        )
     checked = {}
     for name, value in outputs.items():
         if not isinstance(name, str):
@@ -131,9 +124,11 @@ def _assign_phases(program: Program, plan: Plan, wiring: Wiring) -> None:
         )
 
 
-def check_batched(traced: Trace) -> None:
+def check_outputs(traced: Trace) -> None:
     """Refuses outputs that have no row for each instance, such as an analyzer's bare result."""
     program, wiring = traced.program, traced.wiring
+    if not program.outputs:
+        raise ValueError("The preprocessing function returned an empty dict.")
     batched = wiring.descendants(node_of(p) for _, parts in program.inputs.values() for p in parts)
     stand_ins = [node for call in traced.plan.calls.values() for node in call.stand_ins.values()]
     analyzed = wiring.descendants(stand_ins)

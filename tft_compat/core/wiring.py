@@ -114,7 +114,7 @@ class Wiring:
         while stack:
             name = stack.pop()
             if name not in control:
-                control[name] = [source for source in self.control[name] if source not in blocked]
+                control[name] = self._unblocked(self.control[name], blocked)
                 stack += self._edges(name) + control[name]
         pruned = GraphDef(versions=self._graph_def.versions, library=self._graph_def.library)
         pruned.node.extend(node for name, node in self.nodes.items() if name in control)
@@ -130,6 +130,16 @@ class Wiring:
             if "_class" in node.attr:
                 del node.attr["_class"]
         return pruned
+
+    def _unblocked(self, sources: list[str], blocked: Collection[str]) -> list[str]:
+        """Replaces each blocked node by those it waits for, such as the filling of its table."""
+        seen, stack = dict.fromkeys(sources), list(sources)
+        while stack:
+            if (name := stack.pop()) in blocked:
+                earlier = [source for source in self.control[name] if source not in seen]
+                seen.update(dict.fromkeys(earlier))
+                stack += earlier
+        return [name for name in seen if name not in blocked]
 
     def _edges(self, name: str) -> list[str]:
         """Returns a node's real data inputs. Tables are filled by initializers or control edges."""

@@ -1,6 +1,7 @@
 """Functions that transform each instance, most of them with the help of an analyzer."""
 
 from tft_compat.annotators import get_num_buckets_for_transformed_feature
+from tft_compat.legacy.functions import apply_vocab, string_to_int, tfidf_weights  # noqa: F401
 from tft_compat.mappers.buckets import (
     apply_buckets,
     apply_buckets_with_interpolation,

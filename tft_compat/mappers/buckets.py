@@ -104,7 +104,7 @@ def bucketize_per_key(
     with recording.scope(name, "bucketize_per_key"):
         pool = Pooled(x, False, key, for_lookup=True)
         result = _quantiles(pool, x, num_buckets, epsilon, weights)
-        rows = tf.reshape(pool.rows(result, "boundaries"), [-1])
+        rows = tf.reshape(pool.rows(result), [-1])
         keys = tf.size(rows)
         values = tf.reshape(pool.values, [keys, tf.size(pool.values) // tf.maximum(keys, 1)])
         ids = _search(tf.gather(result["boundaries"], rows), values)
@@ -128,7 +128,8 @@ def apply_buckets_with_interpolation(
         count = tf.size(edges, tf.int64)
         message = "num_boundaries is 0: no bucket boundary is finite"
         with tf.control_dependencies([tf.debugging.Assert(count > 0, [message])]):
-            flat = tf.cast(tf.reshape(values, [-1]), tf.float64)
+            edges = tf.identity(edges)
+        flat = tf.cast(tf.reshape(values, [-1]), tf.float64)
         bucket = _search(edges[None], flat[None])[0]
         low, high = (tf.gather(edges, tf.clip_by_value(bucket + i, 0, count - 1)) for i in (-1, 0))
         inside = tf.cast(bucket - 1, tf.float64) + (flat - low) / (high - low)

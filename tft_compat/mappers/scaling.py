@@ -36,14 +36,13 @@ def _to_range(
         filename = None if key is None else token_files.key_filename(key_file)
         result = recording.analyze(Extremes(pool.layout, True, filename), **pool.inputs)
     span = pool.at_values(result, "span")
-    dtype = float_type(pool.values.dtype)
     # Quirk, pinned by test_constant_column_scales_by_sigmoid.
     fallback = tf.sigmoid(tf.cast(pool.values, tf.float64))
     scaled = tf.where(span > 0, _centered(pool, result) / span, fallback)
     if tf.is_tensor(low) or tf.is_tensor(high) or (low, high) != (0, 1):
         low, high = (tf.cast(b, tf.float64) if tf.is_tensor(b) else float(b) for b in (low, high))
         scaled = scaled * (high - low) + low
-    return pool.like_input(x, tf.cast(scaled, dtype))
+    return pool.like_input(x, tf.cast(scaled, tf.float32))
 
 
 @recording.public_mapper
@@ -56,7 +55,7 @@ def scale_by_min_max(
 ) -> Any:
     """Maps the range of x's finite values onto `output_min` to `output_max`.
 
-    Where the data has no range, a sigmoid does the scaling. Integers give float32.
+    Where the data has no range, a sigmoid does the scaling. The result is float32.
     """
     with recording.scope(name, "scale_by_min_max"):
         return _to_range(x, None, output_min, output_max, elementwise, None)

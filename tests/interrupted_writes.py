@@ -1,0 +1,87 @@
+"""Repeats a write over a copy of a folder, each time failing at a later point, until one finishes.
+
+    python interrupted_writes.py FOLDER
+
+FOLDER holds `old` and `new` outputs. Each attempt leaves `FOLDER/<writer>-<fault>-<number>`.
+"""
+
+import itertools
+import logging
+import os
+import pathlib
+import resource
+import shutil
+import signal
+import sys
+import threading
+
+import apache_beam as beam
+
+import tft_compat as tft
+import tft_compat.beam as tft_beam
+from tft_compat.beam import analyzer_cache
+
+FOLDER = pathlib.Path(sys.argv[1])
+CHANGES = {
+    "RecursivelyCreateDir",
+    "CopyFile",
+    "RenameFile",
+    "DeleteFile",
+    "DeleteRecursively",
+    "append",
+}
+
+
+def transform_fn(pipeline, target):
+    _ = pipeline | tft_beam.ReadTransformFn(FOLDER / "new") | tft_beam.WriteTransformFn(target)
+
+
+def metadata(pipeline, target):
+    new = tft.TFTransformOutput(FOLDER / "new").transformed_metadata
+    _ = new | tft_beam.WriteMetadata(target / "transformed_metadata", pipeline)
+
+
+def cache(pipeline, target):
+    read = analyzer_cache.ReadAnalysisCacheFromFS(
+        FOLDER / "new/cache", [analyzer_cache.DatasetKey("day")]
+    )
+    _ = pipeline | read | analyzer_cache.WriteAnalysisCacheToFS(pipeline, target / "cache")
+
+
+def killed(number):
+    changes = itertools.count()
+
+    def watch(frame, event, function):
+        is_change = event == "c_call" and function.__name__ in CHANGES
+        if (
+            is_change
+            and frame.f_code.co_filename.endswith("file_io.py")
+            and next(changes) == number
+        ):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    threading.setprofile(watch)
+    sys.setprofile(watch)
+
+
+def full(number):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8**number, 8**number))
+
+
+logging.disable()
+for write, fault in itertools.product((transform_fn, metadata, cache), (killed, full)):
+    for number in range(200):
+        target = FOLDER / f"{write.__name__}-{fault.__name__}-{number:03}"
+        shutil.copytree(FOLDER / "old", target)
+        pipeline = beam.Pipeline(runner="FnApiRunner")
+        write(pipeline, target)
+        if not os.fork():
+            try:
+                fault(number)
+                pipeline.run()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        if not os.wait()[1]:
+            break

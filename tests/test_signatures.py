@@ -1,0 +1,37 @@
+"""Every public signature equals tf.Transform 1.21's, as listed in signatures.txt."""
+
+import functools
+import importlib
+import inspect
+import pathlib
+
+import pytest
+
+import tft_compat as tft
+
+LINES = pathlib.Path(__file__).with_name("signatures.txt").read_text().splitlines()
+EXPECTED = {line[: line.index("(")]: line[line.index("(") :] for line in LINES if line[0] != "#"}
+# Keyword-only options that only this library has.
+ADDED = {"allow_pickle", "output_dir", "keras"}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_signature(name):
+    module, _, path = name.partition(":")
+    found = functools.reduce(
+        getattr, path.split("."), importlib.import_module(f"tft_compat{module}")
+    )
+    parameters = [
+        p.replace(annotation=p.empty)
+        for p in inspect.signature(found).parameters.values()
+        if not (p.kind is p.KEYWORD_ONLY and p.name in ADDED)
+    ]
+    assert str(inspect.Signature(parameters)) == EXPECTED[name]
+
+
+def test_the_list_covers_every_exported_name():
+    listed = {name.partition(":")[2] for name in EXPECTED}
+    assert {*tft.__all__, *tft.experimental.__all__} - listed == {
+        "__version__",
+        "install_alias",
+    } & {*tft.__all__}
