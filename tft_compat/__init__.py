@@ -7,19 +7,25 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
+from tft_compat.keras_layers import registration as _registration
+
 if TYPE_CHECKING:
     from tft_compat._exports import *  # noqa: F403
 
 __version__ = "0.1.0"
 
+_registration.install()
+
 
 def __getattr__(name: str) -> Any:
+    if name == _registration.CLASS_NAME:
+        return _registration.layer_class()
     if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
         return importlib.import_module(f"{__name__}.{name}")
     if name == "__all__" or not name.startswith("_"):
         exports = importlib.import_module(f"{__name__}._exports")
         if name == "__all__":
-            return [*exports.__all__, "__version__"]
+            return [*exports.__all__, _registration.CLASS_NAME, "__version__"]
         if hasattr(exports, name):
             globals()[name] = getattr(exports, name)
             return globals()[name]

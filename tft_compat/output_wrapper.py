@@ -3,15 +3,23 @@
 import functools
 import os
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
 
 from tft_compat.analyzers import token_files
-from tft_compat.saved import directory, extras, files, saved_transform_io
-from tft_compat.saved.applying import StoredTransform
+from tft_compat.keras_layers import flavors, layer_class, training
+from tft_compat.saved import directory, extras, features, files, saved_transform_io
+from tft_compat.saved.applying import Outputs, StoredTransform
 from tft_compat.tf_metadata import metadata_io, schema_utils
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
+
+
+def __getattr__(name: str) -> Any:
+    if name == "TransformFeaturesLayer":
+        return layer_class()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 class TFTransformOutput:
@@ -36,9 +44,14 @@ class TFTransformOutput:
     ) -> None:
         self._root = os.fsdecode(transform_output_dir)
         self._allow_pickle = allow_pickle
+        self._layers: dict[Any, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_layers": {}}
 
     @functools.cached_property
-    def _stored(self) -> StoredTransform:
+    def stored_transform(self) -> StoredTransform:
+        """The one copy of the tables, which the layers and `transform_raw_features` share."""
         return StoredTransform(self.transform_savedmodel_dir, self._allow_pickle)
 
     @property
@@ -114,6 +127,7 @@ class TFTransformOutput:
             )
         return int(domain.max) + 1
 
+    @tf.autograph.experimental.do_not_convert
     def transform_raw_features(
         self, raw_features: Mapping[str, Any], drop_unused_features: bool = True
     ) -> dict[str, Any]:
@@ -122,7 +136,11 @@ class TFTransformOutput:
         In a Session's graph, `drop_unused_features=False` also returns the other outputs, which
         then hang on placeholders.
         """
-        loaded = self._stored.loaded()
+        features.check_is_dict(raw_features)
+        if keras := flavors.owner_of_symbolic(raw_features.values()):
+            return dict(self.transform_features_layer(keras)(raw_features))
+        flavors.declare_dict_class(Outputs)
+        loaded = self.stored_transform.loaded()
         if not drop_unused_features:
             missing = saved_transform_io.placeholders_for_missing(loaded, raw_features)
             raw_features = {**raw_features, **missing}
@@ -130,4 +148,72 @@ class TFTransformOutput:
 
     def load_transform_graph(self) -> None:
         """Loads the tables and files, so that a graph that is exported later holds them."""
-        self._stored.loaded()
+        self.stored_transform.loaded()
+
+    def transform_features_layer(self, keras: ModuleType | None = None) -> Any:
+        """Returns the transform_fn as a layer: the same one each time.
+
+        It belongs to `tf.keras`, unless `keras` is the module `keras` or `tf_keras`.
+        """
+        cls = layer_class(keras)
+        if cls not in self._layers:
+            self._layers[cls] = cls(self)
+        return self._layers[cls]
+
+    def raw_inputs(
+        self, exclude: training.Names = (), keras: ModuleType | None = None
+    ) -> dict[str, Any]:
+        """Returns a `keras.Input` for each raw feature but those to `exclude`."""
+        inputs = self.stored_transform.loaded().program.inputs
+        specs = {name: spec for name, (spec, _) in inputs.items()}
+        return flavors.inputs(flavors.resolve(keras), training.without(specs, exclude))
+
+    def transformed_inputs(
+        self, exclude: training.Names = (), keras: ModuleType | None = None
+    ) -> dict[str, Any]:
+        """Returns a `keras.Input` for each transformed feature but those to `exclude`."""
+        specs = training.parsed_specs(self.transformed_feature_spec())
+        return flavors.inputs(flavors.resolve(keras), training.without(specs, exclude))
+
+    def transformed_dataset(
+        self,
+        file_pattern: training.Patterns,
+        batch_size: int,
+        label: training.Names | None = None,
+        *,
+        shuffle_buffer: int = 0,
+        seed: int | None = None,
+    ) -> tf.data.Dataset:
+        """Returns one pass over TFRecord files of transformed Examples, in batches.
+
+        Args:
+            file_pattern: A path or glob, or a list of them. Files that end in `.gz` are gzipped.
+            batch_size: The rows in each batch but the last.
+            label: A feature to split off, which makes each element `(features, label)`. A list of
+                names gives a dict of labels.
+            shuffle_buffer: How many rows to shuffle among, anew in each pass. With 0, rows keep
+                the order of the files.
+            seed: Makes the shuffling repeatable.
+        """
+        spec = self.transformed_feature_spec()
+        return training.dataset(file_pattern, spec, batch_size, label, shuffle_buffer, seed)
+
+    def serving_signature(
+        self,
+        model: Any,
+        exclude: training.Names = (),
+        *,
+        feature_spec: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Returns a tf.function from serialized raw Examples to the model's outputs.
+
+        The model gains an attribute that holds the tables, so that saving it saves them.
+
+        Args:
+            model: A model that takes transformed features.
+            exclude: Raw features that requests lack, such as the label. A functional model needs
+                none: only the raw features that its inputs are computed from are parsed.
+            feature_spec: How to parse the Examples. By default, `raw_feature_spec()`.
+        """
+        spec = self.raw_feature_spec() if feature_spec is None else feature_spec
+        return training.serving_signature(self.stored_transform.loaded(), spec, model, exclude)

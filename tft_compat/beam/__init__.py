@@ -2,6 +2,7 @@
 
 from tft_compat.beam import analyzer_cache, common, experimental
 from tft_compat.beam.context import Context
+from tft_compat.beam.experimental import PTransformAnalyzer  # noqa: F401 (its path until 0.30)
 from tft_compat.beam.impl import (
     AnalyzeAndTransformDataset,
     AnalyzeDataset,
@@ -10,6 +11,7 @@ from tft_compat.beam.impl import (
     TransformDataset,
 )
 from tft_compat.beam.io import ReadCsv, ReadExamples, ReadParquet, WriteExamples, WriteParquet
+from tft_compat.beam.notebook import analyze
 from tft_compat.beam.tft_beam_io import ReadTransformFn, WriteMetadata, WriteTransformFn
 
 __all__ = [
@@ -27,6 +29,7 @@ __all__ = [
     "WriteMetadata",
     "WriteParquet",
     "WriteTransformFn",
+    "analyze",
     "analyzer_cache",
     "common",
     "experimental",

@@ -1,6 +1,7 @@
 """Applies a stored transform_fn to tensors: eagerly, in a tf.function, or in a Session's graph."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -9,8 +10,13 @@ import tensorflow as tf
 
 from tft_compat.core import front_ends
 from tft_compat.core.subgraph import Subgraph
-from tft_compat.core.wiring import Wiring
+from tft_compat.core.wiring import Wiring, node_of
+from tft_compat.py_func.api import python_nodes
 from tft_compat.saved import features, hoisting, loading
+from tft_compat.saved.snapshot import Snapshot
+
+# A graph's collection of the transforms applied in it. One whose key is no string is not exported.
+_APPLIED = ("tft_compat", "applied")
 
 
 class Outputs(dict[str, Any]):
@@ -18,6 +24,15 @@ class Outputs(dict[str, Any]):
 
     def pop(self, key: str, default: Any = None) -> Any:
         return super().pop(key, default)
+
+    # With these two, Keras 3 can look inside.
+    def tree_flatten(self) -> tuple[list[Any], list[str], list[str]]:
+        names = sorted(self)
+        return [self[name] for name in names], names, names
+
+    @classmethod
+    def tree_unflatten(cls, names: list[str], values: list[Any]) -> dict[str, Any]:
+        return dict(zip(names, values, strict=True))
 
 
 @dataclasses.dataclass
@@ -28,7 +43,12 @@ class _Part:
     graph_def: front_ends.GraphDef
     feeds: dict[str, tf.TensorSpec]
     fetches: list[str]
+    reads_files: bool
     function: Any = None
+
+    @functools.cached_property
+    def calls_python(self) -> bool:
+        return bool(python_nodes(self.graph_def))
 
 
 class LoadedTransform:
@@ -37,9 +57,15 @@ class LoadedTransform:
     def __init__(self, model_dir: str, allow_pickle: bool = False) -> None:
         self.program = loading.load_program(model_dir, allow_pickle)
         self.wiring = Wiring(self.program.graph_def, self.program.initializers)
+        self.snapshot = Snapshot(model_dir)
+        # Exporting copies the assets from the folder.
+        check = functools.partial(self.snapshot.check, f"{tf.saved_model.ASSETS_DIRECTORY}/")
         with tf.init_scope():
             # A model that is exported with this transform inside must track `root`.
-            self.root, self._captures = hoisting.hoist(self.program, self.wiring)
+            self.root, self._captures = hoisting.hoist(self.program, self.wiring, check)
+        self._readers = {
+            name: features.Reader(name, spec) for name, (spec, _) in self.program.inputs.items()
+        }
         self._parts: dict[frozenset[str], _Part] = {}
 
     def outputs_for(self, given: Collection[str]) -> front_ends.Features:
@@ -50,7 +76,7 @@ class LoadedTransform:
         key = frozenset(given)
         if key not in self._parts:
             inputs = self.program.inputs
-            if unknown := sorted(key - inputs.keys()):
+            if unknown := sorted(key - inputs.keys(), key=str):
                 raise ValueError(
                     f"Unexpected inputs to transform: {unknown}. It takes: {sorted(inputs)}"
                 )
@@ -67,40 +93,77 @@ class LoadedTransform:
                 for spec, parts in inputs.values()
                 for part, part_spec in zip(parts, tf.nest.flatten(spec, True), strict=True)
             }
-            self._parts[key] = _Part(outputs, graph_def, {f: specs[f] for f in feeds}, fetches)
+            paths = {node_of(n) for n, value in self._captures.items() if value.dtype == tf.string}
+            reads_files = any(node.name in paths for node in graph_def.node)
+            self._parts[key] = _Part(
+                outputs, graph_def, {feed: specs[feed] for feed in feeds}, fetches, reads_files
+            )
         return self._parts[key]
 
     def __call__(
         self, raw_features: Mapping[str, Any], replacements: Mapping[str, tf.Tensor] | None = None
     ) -> Outputs:
         """Returns exactly the outputs that the given features determine."""
-        part, tensors = self._part(raw_features), {}
+        features.check_is_dict(raw_features)
+        part = self._part(raw_features)
+        tensors: dict[str, tf.Tensor] = {}
         for name, value in raw_features.items():
-            spec, names = self.program.inputs[name]
-            tensors.update(zip(names, features.tensors_of(name, value, spec), strict=True))
+            tensors.update(
+                zip(self.program.inputs[name][1], self._readers[name](value), strict=True)
+            )
         if tf.executing_eagerly():
             if part.function is None:
                 part.function = front_ends.as_function(
                     part.graph_def, part.feeds, self._captures, part.fetches
                 )
-            results = part.function(*(tensors[name] for name in part.feeds))
+            # Private, but the public call checks every argument again, which takes longer than
+            # transforming a few rows.
+            arguments = [tensors[name] for name in part.feeds]
+            results = part.function._call_flat(arguments, part.function.captured_inputs)
         else:
-            values = {**self._captures, **tensors, **(replacements or {})}
-            results = front_ends.inline(part.graph_def, values, part.fetches)
-        remaining = iter(results)
-        return Outputs(
-            (name, _assembled(spec, [next(remaining) for _ in names]))
-            for name, (spec, names) in part.outputs.items()
-        )
+            results = self._inline(part, {**self._captures, **tensors, **(replacements or {})})
+        remaining, outputs = iter(results or ()), Outputs()
+        for name, (spec, names) in part.outputs.items():
+            if len(names) == 1:
+                outputs[name] = next(remaining)
+            else:
+                parts = [next(remaining) for _ in names]
+                outputs[name] = tf.nest.pack_sequence_as(spec, parts, expand_composites=True)
+        return outputs
+
+    def _inline(self, part: _Part, values: Mapping[str, tf.Tensor]) -> list[tf.Tensor]:
+        graph = tf.compat.v1.get_default_graph()
+        # The tables must last as long as the graph, which holds only their handles.
+        graph.add_to_collection(_APPLIED, self)
+        if tf.inside_function():
+            self._guard_export(graph, part)
+        results = front_ends.inline(part.graph_def, values, part.fetches)
+        specs = tf.nest.flatten([spec for spec, _ in part.outputs.values()], True)
+        for result, spec in zip(results, specs, strict=True):
+            result.set_shape(spec.shape)
+        return results
+
+    def _guard_export(self, graph: Any, part: _Part) -> None:
+        """Makes saving fail wherever the saved function would fail when served."""
+        if part.calls_python:
+            graph.mark_as_unsaveable(
+                "The transform_fn calls Python through apply_pyfunc, which a SavedModel cannot "
+                "serve. Use TensorFlow ops, or save the model as a .keras file."
+            )
+        if part.reads_files:
+            # An untracked table is an error, but an untracked file is saved as a mere path.
+            graph.capture(self.root.resource_handle)
 
 
-def _assembled(spec: tf.TypeSpec, parts: list[tf.Tensor]) -> Any:
-    if tf.is_symbolic_tensor(parts[0]):
-        for part, part_spec in zip(parts, tf.nest.flatten(spec, True), strict=True):
-            part.set_shape(part_spec.shape)
-    if isinstance(spec, tf.TensorSpec):
-        return parts[0]
-    return tf.nest.pack_sequence_as(spec, parts, expand_composites=True)
+def holds_pickles(model_dir: str) -> bool:
+    """Whether a transform_fn calls Python, found without running any of it."""
+    graphs = loading.read_model(model_dir).meta_graphs
+    return any(python_nodes(graph.graph_def) for graph in graphs)
+
+
+def applied_in_graph() -> list[LoadedTransform]:
+    """Returns the transform of each call so far in the graph that is being built."""
+    return list(tf.compat.v1.get_collection(_APPLIED))
 
 
 class StoredTransform:

@@ -9,61 +9,85 @@ from typing import Any
 
 import tensorflow as tf
 
+# Private, but of the tables that a model holds, tf-keras exports only instances of this class.
+from tensorflow.python.ops.lookup_ops import LookupInterface
+
 from tft_compat.core import front_ends
 from tft_compat.core.subgraph import Subgraph
 from tft_compat.core.wiring import Wiring
 
 
-class _Table(tf.saved_model.experimental.TrackableResource):
-    def __init__(
-        self, key_dtype: tf.DType, value_dtype: tf.DType, fill: Callable[[], Any] | None = None
-    ) -> None:
-        super().__init__()
-        self._dtypes = (key_dtype, value_dtype)
-        self._fill = fill
+class _Table(LookupInterface):
+    def __init__(self, key_dtype: tf.DType, value_dtype: tf.DType) -> None:
+        super().__init__(key_dtype, value_dtype)
         self._name = uuid.uuid4().hex
 
     def _create_resource(self) -> tf.Tensor:
-        key, value = self._dtypes
-        return tf.raw_ops.HashTableV2(key_dtype=key, value_dtype=value, shared_name=self._name)
-
-    def _initialize(self) -> Any:
-        return self._fill and self._fill()
+        return tf.raw_ops.HashTableV2(
+            key_dtype=self.key_dtype, value_dtype=self.value_dtype, shared_name=self._name
+        )
 
     def _destroy_resource(self) -> None:
         tf.raw_ops.DestroyResourceOp(resource=self.resource_handle, ignore_lookup_error=True)
 
 
-def hoist(program: front_ends.Program, wiring: Wiring) -> tuple[Any, dict[str, tf.Tensor]]:
+class _Root(_Table):
+    """Owns a transform's tables and files, and fills the tables when an exported model loads.
+
+    It is an empty table itself, because only resources get a step on loading, and Keras exports
+    only the tables that it finds in a model, with what they hold.
+    """
+
+    def __init__(self, before_export: Callable[[], None]) -> None:
+        super().__init__(tf.int64, tf.int64)
+        self._before_export = before_export
+        self.owned = self._track_trackable(tf.__internal__.tracking.AutoTrackable(), "owned")
+        self.fill: Callable[[], Any] = lambda: None
+
+    def _initialize(self) -> Any:
+        # Only saving calls this.
+        self._before_export()
+        return self.fill()
+
+
+def hoist(
+    program: front_ends.Program, wiring: Wiring, before_export: Callable[[], None]
+) -> tuple[Any, dict[str, tf.Tensor]]:
     """Returns an object that owns the program's outside values, and those by tensor name.
 
     Call it in the outermost context. In a graph, the usual collections get the tables and files.
     """
-    root = tf.__internal__.tracking.AutoTrackable()
-    root.loaded = program.root
+    root = _Root(before_export)
+    root.resource_handle  # noqa: B018 (the property creates it)
+    root.owned.loaded = program.root
     captures = dict(program.captures)
     by_path = {path: tf.saved_model.Asset(path) for path in set(program.assets.values())}
-    root.assets = [by_path[path] for path in sorted(by_path)]
+    root.owned.assets = assets = [by_path[path] for path in sorted(by_path)]
     captures |= {f"{node}:0": by_path[path].asset_path for node, path in program.assets.items()}
     if program.initializers:
         tables: dict[bytes, _Table] = {}
         for name, node in wiring.nodes.items():
             if node.op == "HashTableV2":
                 types = (tf.as_dtype(node.attr[key].type) for key in ("key_dtype", "value_dtype"))
-                table = tables.setdefault(
-                    node.attr["shared_name"].s or name.encode(), _Table(*types)
-                )
-                captures[f"{name}:0"] = table.resource_handle
-        root.tables = [*tables.values(), _filler(program, wiring, captures)]
+                key = node.attr["shared_name"].s or name.encode()
+                if key not in tables:
+                    tables[key] = _Table(*types)
+                captures[f"{name}:0"] = tables[key].resource_handle
+        root.owned.tables = list(tables.values())
+        root.fill = _filler(program, wiring, captures)
+        started = root.fill()
+        if not tf.executing_eagerly():
+            tf.compat.v1.add_to_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS, started)
     if not tf.executing_eagerly():
         listed = tf.compat.v1.get_collection_ref(tf.compat.v1.GraphKeys.ASSET_FILEPATHS)
         known = set(map(id, listed))
-        listed += [asset.asset_path for asset in root.assets if id(asset.asset_path) not in known]
+        listed += [asset.asset_path for asset in assets if id(asset.asset_path) not in known]
     return root, captures
 
 
-def _filler(program: front_ends.Program, wiring: Wiring, captures: dict[str, tf.Tensor]) -> _Table:
-    """Fills all tables. An empty table holds the step, as only resources get one on loading."""
+def _filler(
+    program: front_ends.Program, wiring: Wiring, captures: dict[str, tf.Tensor]
+) -> Callable[[], Any]:
     subgraph = Subgraph(program, wiring, ())
     initializers = subgraph.initializers()
     graph_def, _ = subgraph.cut(initializers, captures)
@@ -73,9 +97,4 @@ def _filler(program: front_ends.Program, wiring: Wiring, captures: dict[str, tf.
             return front_ends.as_function(graph_def, {}, captures, initializers)()
         return tf.group(front_ends.inline(graph_def, captures, initializers))
 
-    filler = _Table(tf.int64, tf.int64, fill)
-    filler.resource_handle  # noqa: B018 (the property creates it)
-    started = fill()
-    if not tf.executing_eagerly():
-        tf.compat.v1.add_to_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS, started)
-    return filler
+    return fill

@@ -1,0 +1,109 @@
+"""All that differs between Keras 3 and Keras 2 (tf-keras, or the `keras` of TensorFlow 2.15)."""
+
+import functools
+import importlib
+import sys
+from collections.abc import Iterable, Mapping
+from types import ModuleType
+from typing import Any
+
+import tensorflow as tf
+
+from tft_compat.keras_layers.registration import PACKAGES
+
+
+def _package_of(cls: type) -> str:
+    return cls.__module__.partition(".")[0]
+
+
+def resolve(keras: Any = None) -> ModuleType:
+    """Returns the top-level package behind a Keras module; by default, behind `tf.keras`."""
+    keras = tf.keras if keras is None else keras
+    layer = getattr(getattr(keras, "layers", None), "Layer", None)
+    if layer is None:
+        raise TypeError(f"keras must be the module keras, tf_keras or tf.keras. Got: {keras!r}")
+    return importlib.import_module(_package_of(layer))
+
+
+def is_keras_3(keras: ModuleType | None) -> bool:
+    return hasattr(keras, "KerasTensor")
+
+
+def owner_of_symbolic(values: Iterable[Any]) -> ModuleType | None:
+    """Returns the Keras whose symbolic tensors, such as `keras.Input`s, are among the values."""
+    for cls in set(map(type, values)):
+        if cls.__name__.endswith("KerasTensor") and _package_of(cls) in PACKAGES:
+            return importlib.import_module(_package_of(cls))
+    return None
+
+
+def unsafe_loading_allowed(keras: ModuleType) -> bool:
+    """Whether the caller of the load under way turned Keras's safe mode off."""
+    # Private, as Keras passes `safe_mode` to no layer's from_config. Its Lambda asks the same way.
+    library = importlib.import_module(f"{keras.__name__}.src.saving.serialization_lib")
+    return library.in_safe_mode() is False
+
+
+def declare_dict_class(cls: type) -> None:
+    """Lets models of Keras 3 take a subclass of dict, which they would treat as one tensor."""
+    if is_keras_3(sys.modules.get("keras")):
+        _declare_dict_class(cls)
+
+
+@functools.cache
+def _declare_dict_class(cls: type) -> None:
+    # Private, as keras.tree has no public way to add a class.
+    importlib.import_module("keras.src.tree").register_tree_node_class(cls)
+
+
+def spec_of(value: Any, expected: tf.TypeSpec | None) -> Any:
+    """Returns the TypeSpec of a symbolic tensor of Keras 3, and any other value as it is."""
+    if owner_of_symbolic([value]) is None:
+        return value
+    if value.sparse:
+        return tf.SparseTensorSpec(value.shape, value.dtype)
+    if value.ragged:
+        # keras.Input cannot say which dimensions are ragged.
+        ragged_rank = min(getattr(expected, "ragged_rank", 1), len(value.shape) - 1)
+        return tf.RaggedTensorSpec(value.shape, value.dtype, ragged_rank)
+    return tf.TensorSpec(value.shape, value.dtype)
+
+
+def _keras_3_options(name: str, spec: tf.TypeSpec) -> dict[str, Any]:
+    if spec.shape.rank is None:
+        raise ValueError(f"Keras needs the rank of {name!r}. Set its shape with tf.ensure_shape.")
+    return {
+        "dtype": spec.dtype.name,
+        "sparse": isinstance(spec, tf.SparseTensorSpec),
+        "ragged": isinstance(spec, tf.RaggedTensorSpec),
+    }
+
+
+def symbolic_outputs(keras: ModuleType, specs: Mapping[str, tf.TypeSpec]) -> dict[str, Any]:
+    """Returns symbolic tensors of Keras 3."""
+    outputs = {}
+    for name, spec in specs.items():
+        options = _keras_3_options(name, spec)
+        if options["ragged"]:
+            options |= {
+                "ragged_rank": spec.ragged_rank,
+                "row_splits_dtype": spec.row_splits_dtype.name,
+            }
+        outputs[name] = keras.KerasTensor(spec.shape.as_list(), **options)
+    return outputs
+
+
+def inputs(keras: ModuleType, specs: Mapping[str, tf.TypeSpec]) -> dict[str, Any]:
+    """Returns a `keras.Input` for each feature."""
+    result, taken = {}, set(specs)
+    for name, spec in sorted(specs.items()):
+        if not is_keras_3(keras):
+            result[name] = keras.Input(type_spec=spec, name=name)
+            continue
+        label = name.replace("/", "_")  # Keras 3 allows no slash in a name.
+        while label != name and label in taken:
+            label += "_"
+        taken.add(label)
+        options = _keras_3_options(name, spec)
+        result[name] = keras.Input(spec.shape.as_list()[1:], name=label, **options)
+    return result

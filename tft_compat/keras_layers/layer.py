@@ -1,0 +1,136 @@
+"""The layer, written once and given each Keras's base class."""
+
+import functools
+import importlib
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+import tensorflow as tf
+
+from tft_compat.keras_layers import flavors, payload, registration
+from tft_compat.saved import features, snapshot
+from tft_compat.saved.applying import StoredTransform, holds_pickles
+
+_CONFIG_KEY = "transform_fn"
+
+
+class _Source:
+    """A transform and its files, out of reach of Keras's tracking of dicts."""
+
+    def __init__(self, stored: StoredTransform, contents: Mapping[str, bytes] | None) -> None:
+        self.stored = stored
+        # Read now: by the time of saving, the directory may be gone or hold a newer analysis.
+        self.contents = stored.loaded().snapshot.read() if contents is None else contents
+
+    @classmethod
+    def unpack(cls, contents: Mapping[str, bytes], allow_pickle: bool) -> "_Source":
+        folder = snapshot.unpack(contents)
+        if not allow_pickle and holds_pickles(folder):
+            raise ValueError(
+                "The model's transform_fn holds pickled Python code, from apply_pyfunc. If you "
+                "trust its source, pass safe_mode=False to load_model."
+            )
+        return cls(StoredTransform(folder, allow_pickle), contents)
+
+
+class _Layer:
+    """Applies a stored transform_fn to a dict of raw features.
+
+    Any subset of the features may be given, and gives exactly the outputs that it determines.
+    A saved model holds the whole transform_fn, and needs no directory.
+
+    Args:
+        tft_output: A TFTransformOutput.
+        exported_as_v1: Ignored, since the directory tells its format.
+        **kwargs: The usual arguments of a layer, such as `name`.
+    """
+
+    _keras: ModuleType
+    name: str
+
+    def __init__(self, tft_output: Any, exported_as_v1: bool | None = None, **kwargs: Any) -> None:
+        if not isinstance(tft_output, _Source):
+            if not hasattr(tft_output, "stored_transform"):
+                raise TypeError(
+                    f"tft_output must be a TFTransformOutput. Got: {type(tft_output).__name__}"
+                )
+            tft_output = _Source(tft_output.stored_transform, None)
+        # Under mixed precision, Keras would round the raw values.
+        super().__init__(**{**kwargs, "autocast": False})
+        self._source = tft_output
+        if tf.compat.v1.executing_eagerly_outside_functions():
+            self._tables = self._source.stored.loaded().root
+        # XLA has no strings or tables. This makes `compile` choose not to use it.
+        self.supports_jit = False
+        # Keras 3's preprocessing layers set these two to get their inputs as they were passed.
+        self._convert_input_args = False
+        self._allow_non_tensor_positional_args = True
+        self.built = True
+
+    @tf.autograph.experimental.do_not_convert
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        features.check_is_dict(inputs)
+        owner = flavors.owner_of_symbolic(inputs.values())
+        is_plain = not args and kwargs.keys() <= {"training"}
+        if owner is None and is_plain and type(self) is class_for(self._keras):
+            # With no weights, masks or losses, Keras has nothing to do. It would take longer than
+            # the transform does, turn lists into scalars, and print the batch in errors.
+            return self.call(inputs)
+        if owner not in (None, self._keras):
+            raise TypeError(
+                f"The layer belongs to {self._keras.__name__}, but its inputs to {owner.__name__}. "
+                f"Use transform_features_layer(keras={owner.__name__})."
+            )
+        return super().__call__(dict(inputs), *args, **kwargs)  # type: ignore[misc]
+
+    def call(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return self._apply(inputs)
+
+    # Not on `call`, whose signature Keras reads.
+    @tf.autograph.experimental.do_not_convert
+    def _apply(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        return dict(self._source.stored.loaded()(inputs))
+
+    def compute_output_spec(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Keras 3 asks this of symbolic inputs. Its own way knows no ragged tensors."""
+        expected = {
+            name: spec for name, (spec, _) in self._source.stored.loaded().program.inputs.items()
+        }
+        given = {name: flavors.spec_of(x, expected.get(name)) for name, x in inputs.items()}
+        specs = {name: x for name, x in given.items() if isinstance(x, tf.TypeSpec)}
+        function = tf.function(lambda symbolic: self.call(given | symbolic), autograph=False)
+        outputs = function.get_concrete_function(specs).structured_outputs
+        return flavors.symbolic_outputs(
+            self._keras, {name: tf.type_spec_from_value(x) for name, x in outputs.items()}
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, _CONFIG_KEY: payload.encode(self._source.contents)}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Any:
+        # Only the caller can permit pickles: nothing else in the config is looked at.
+        contents = payload.decode(config.get(_CONFIG_KEY))
+        source = _Source.unpack(contents, flavors.unsafe_loading_allowed(cls._keras))
+        return cls(source, name=config.get("name"))
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return _unpickle, (self._keras.__name__, self.name, self._source.contents)
+
+
+def _unpickle(package: str, name: str, contents: Mapping[str, bytes]) -> Any:
+    # Whoever gets here is unpickling already.
+    source = _Source.unpack(contents, allow_pickle=True)
+    return class_for(importlib.import_module(package))(source, name=name)
+
+
+@functools.cache
+def class_for(keras: ModuleType) -> Any:
+    class TransformFeaturesLayer(_Layer, keras.layers.Layer):  # type: ignore[name-defined]
+        __doc__ = _Layer.__doc__
+        __qualname__ = registration.CLASS_NAME
+        _keras = keras
+
+    register = keras.utils.register_keras_serializable(registration.NAMESPACE)
+    return register(TransformFeaturesLayer)

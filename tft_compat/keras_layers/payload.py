@@ -1,0 +1,37 @@
+"""The form in which a layer's config holds its transform_fn.
+
+The config, and not a `.keras` file's assets, so that cloning, pickling and every saving format
+carry it, and a layer is whole from the moment that it exists.
+"""
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+# Every later release must read each earlier version. golden/keras holds samples.
+FORMAT_VERSION = 1
+
+
+def encode(contents: Mapping[str, bytes]) -> dict[str, Any]:
+    # Pairs, since Keras gives a meaning to some keys of dicts.
+    pairs = [[name, base64.b64encode(data).decode()] for name, data in contents.items()]
+    return {"format_version": FORMAT_VERSION, "files": pairs}
+
+
+def decode(payload: Any) -> dict[str, bytes]:
+    version = payload.get("format_version") if isinstance(payload, Mapping) else None
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            "The model's transform_fn is damaged or from a later release of tft_compat: this one "
+            f"reads format {FORMAT_VERSION}, and found {version!r:.20}."
+        )
+    try:
+        contents = {name: base64.b64decode(text, validate=True) for name, text in payload["files"]}
+        if not all(isinstance(name, str) and name for name in contents):
+            raise TypeError
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(
+            "The model's transform_fn is damaged: expected pairs of a file's name and its "
+            "contents in base64."
+        ) from None
+    return contents
