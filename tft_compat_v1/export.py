@@ -37,7 +37,9 @@ def write(
         keys = tf.compat.v1.GraphKeys
         meta_graph.collection_def[keys.TABLE_INITIALIZERS].node_list.value.extend(initializers)
         # Plain TensorFlow runs this op on load, with the assets' present paths fed in.
-        start = meta_graph.graph_def.node.add(name="start_all_tables", op="NoOp")
+        # The count keeps its name apart from that of an earlier export of the same graph.
+        name = f"start_all_tables_{len(graph_def.node)}"
+        start = meta_graph.graph_def.node.add(name=name, op="NoOp")
         start.input.extend(f"^{name}" for name in initializers)
         meta_graph.signature_def[_INIT_OP].outputs[_INIT_OP].name = start.name
 

@@ -22,6 +22,7 @@ class Tracer:
     def __init__(self) -> None:
         self.hidden_reads: dict[str, list[str]] = {}
         self._assets: dict[int, tf.saved_model.Asset] = {}
+        self._variables: list[tf.Variable] = []
         self._objects: dict[Any, Any] = {}
         self._stubs: dict[int, tuple[tf.Tensor, Callable[[], str]]] = {}
         self._exposed: list[tuple[int, str]] = []
@@ -42,7 +43,7 @@ class Tracer:
             function = tf.function(transform_fn, autograph=False).get_concrete_function(signature)
         root = tf.__internal__.tracking.AutoTrackable()
         root.assets = list(self._assets.values())
-        root.created_variables = list(function.variables)
+        root.created_variables = [*self._variables, *function.variables]
         root.trackable_objects = [
             x for x in self._objects.values() if isinstance(x, tf.__internal__.tracking.Trackable)
         ]
@@ -62,7 +63,9 @@ class Tracer:
             if tf.is_tensor(options["initial_value"]):
                 options["initial_value"] = tf.get_static_value(options["initial_value"])
         with tf.init_scope():
-            return create(**options | {"experimental_enable_variable_lifting": False})
+            variable = create(**options | {"experimental_enable_variable_lifting": False})
+        self._variables.append(variable)
+        return variable
 
     def stand_in(self, dtype: tf.DType, shape: tf.TensorShape) -> tf.Tensor:
         with self.graph.as_default():

@@ -100,7 +100,10 @@ def _settle(root: str) -> None:
                 for name in (ASSET_MAP, metadata_io.SCHEMA_FILE):
                     new, old = (os.path.join(base, folder, name) for base in (pending, root))
                     if gfile.exists(new):
-                        files.write(old, files.read(new))
+                        # A copy, since readers still take it from the pending folder.
+                        gfile.copy(new, moving := os.path.join(pending, "moving"), overwrite=True)
+                        gfile.makedirs(os.path.dirname(old))
+                        gfile.rename(moving, old, overwrite=True)
                     else:
                         files.remove(old)
         gfile.rename(model, target)
