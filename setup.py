@@ -48,5 +48,8 @@ setuptools.setup(
         "test": ["hypothesis", "pandas", "pytest", "pytest-xdist", "scikit-learn", "scipy"],
         "lint": ["import-linter", "mypy", "ruff"],
     },
-    entry_points={},
+    entry_points={
+        "console_scripts": ["tft-compat = tft_compat.cli:main"],
+        "pytest11": ["tft_compat = tft_compat.pytest_plugin"],
+    },
 )

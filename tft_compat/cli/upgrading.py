@@ -1,0 +1,62 @@
+"""Rewrites a directory of any release as a v2 one, with no op that TensorFlow has dropped."""
+
+import os
+import pathlib
+from typing import Any
+
+import tensorflow as tf
+
+from tft_compat.comparison.directory import Directory
+from tft_compat.core import front_ends
+from tft_compat.saved import directory, extras, files
+from tft_compat.tf_metadata import metadata_io
+
+_PIECES = ("", directory.TRANSFORM_FN, directory.TRANSFORMED_METADATA, directory.RAW_METADATA)
+
+
+def check_apart(old: str, new: str) -> None:
+    """Refuses a target whose writing could change the source, also by way of links."""
+    sources, targets = (
+        [pathlib.Path(os.path.realpath(os.path.join(root, piece))) for piece in _PIECES]
+        for root in (old, new)
+    )
+    if any(a.is_relative_to(b) or b.is_relative_to(a) for a in sources for b in targets):
+        raise ValueError(f"{old} must stay as it is, but {new} overlaps it. Choose another NEW.")
+    if os.path.exists(new) and not os.path.isdir(new):
+        raise ValueError(f"{new} is not a directory.")
+
+
+def rewrite(old: Directory, scratch: str) -> Directory:
+    """Writes the v2 directory under `scratch`, and opens it."""
+    tracer = front_ends.tracer_type(force_tf_compat_v1=False)()
+
+    def transform_fn(inputs: dict[str, Any]) -> dict[str, Any]:
+        tracer.once(lambda: old.transform.root, "tables")
+        return dict(old(inputs))
+
+    model_dir = os.path.join(scratch, directory.TRANSFORM_FN)
+    tracer.trace(transform_fn, old.inputs).export(model_dir)
+    # Trainers read vocabularies that the graph does not, and the statistics still hold.
+    for folder in (tf.saved_model.ASSETS_DIRECTORY, os.path.dirname(extras.RAW_METADATA)):
+        if files.gfile.exists(source := os.path.join(old.model_dir, folder)):
+            _copy_missing(source, os.path.join(model_dir, folder))
+    if old.raw_metadata is not None:
+        for raw in (
+            os.path.join(model_dir, extras.RAW_METADATA),
+            os.path.join(scratch, directory.RAW_METADATA),
+        ):
+            metadata_io.write_metadata(old.raw_metadata, raw)
+    metadata_dir = os.path.join(scratch, directory.TRANSFORMED_METADATA)
+    directory.write_metadata(old.output.transformed_metadata, old.asset_map, metadata_dir)
+    return Directory(scratch)
+
+
+def _copy_missing(source: str, target: str) -> None:
+    files.gfile.makedirs(target)
+    for name in set(files.gfile.listdir(source)) - set(files.gfile.listdir(target)):
+        paths = os.path.join(source, name), os.path.join(target, name)
+        (files.copy_tree if files.gfile.isdir(paths[0]) else files.gfile.copy)(*paths)
+
+
+def publish(staged: Directory, path: str) -> None:
+    directory.publish(path, staged.model_dir, staged.output.transformed_metadata, staged.asset_map)

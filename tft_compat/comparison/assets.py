@@ -1,0 +1,80 @@
+"""Reads and compares the files in a transform_fn's `assets/`."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from tft_compat.analyzers import token_files
+from tft_compat.coders.errors import show
+from tft_compat.comparison import values
+from tft_compat.comparison.findings import Difference, counted
+from tft_compat.saved import files
+
+# A vocabulary's entries, or the SHA-256 of a file that is no list of lines.
+Asset = list[str] | str
+
+_NUMBER = r"(?:-?(?:\d{1,40}(?:\.\d*)?(?:e[-+]?\d+)?|inf)|nan)"
+_SCORED = re.compile(rf"({_NUMBER}(?:,{_NUMBER})*) (.*)", re.DOTALL | re.ASCII)
+
+
+def read_all(model_dir: str) -> dict[str, Asset]:
+    folder = os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY)
+    if not files.gfile.exists(folder):
+        return {}
+    paths = (os.path.join(at, name) for at, _, names in files.gfile.walk(folder) for name in names)
+    return {os.path.relpath(path, folder): _read(path) for path in sorted(paths)}
+
+
+def _read(path: str) -> Asset:
+    if not path.endswith(token_files.GZIP_SUFFIX) and b"\r" in files.read(path):
+        # Reading it as lines would lose which line end it has.
+        return files.sha256(path)
+    try:
+        return list(map(values.as_text, token_files.read(path)))
+    except tf.errors.DataLossError as error:
+        raise ValueError(f"{path} is truncated or damaged.") from error
+
+
+def scored(entries: list[str]) -> dict[str, list[Any]] | None:
+    """Returns each token's numbers, for a vocabulary with frequencies or a per-key file."""
+    scores = {}
+    for entry in entries:
+        if not (match := _SCORED.fullmatch(entry)) or match[2] in scores:
+            return None
+        numbers = match[1].split(",")
+        scores[match[2]] = [int(x) if x.lstrip("-").isdigit() else float(x) for x in numbers]
+    return scores
+
+
+def differences(name: str, old: Asset, new: Asset, rtol: float) -> Iterator[Difference]:
+    if old == new:
+        return
+    if isinstance(old, str) or isinstance(new, str):
+        yield Difference("asset", name, "changed")
+        return
+    gaps = []
+    if (old_scores := scored(old)) and (new_scores := scored(new)):
+        old, new = list(old_scores), list(new_scores)
+        kept = [token for token in old if token in new_scores]
+        pair = ([scores[token] for token in kept] for scores in (old_scores, new_scores))
+        gaps = list(filter(None, values.distances(next(pair), next(pair), rtol)))
+    changes = _token_changes(old, new) if old != new else []
+    if gaps:
+        changes.append(f"{counted(len(gaps), 'score')} changed{values.by_how_much(gaps)}")
+    if changes:
+        yield Difference("vocabulary", name, " and ".join(changes))
+
+
+def _token_changes(old: list[str], new: list[str]) -> list[str]:
+    old_ids, new_ids = ({token: i for i, token in enumerate(tokens)} for tokens in (old, new))
+    changes = []
+    for verb, tokens, others in (("gained", new, old_ids), ("lost", old, new_ids)):
+        if only := [token for token in tokens if token not in others]:
+            shown = ", ".join(map(show, only[:3])) + (", ..." if len(only) > 3 else "")
+            changes.append(f"{verb} {counted(len(only), 'token')} ({shown})")
+    if moved := sum(new_ids.get(token, i) != i for token, i in old_ids.items()):
+        changes.append(f"{counted(moved, 'id')} moved")
+    return changes or ["repeats other tokens"]

@@ -1,0 +1,96 @@
+"""A transform_fn and its results on some rows, as the one text file of a golden folder."""
+
+import dataclasses
+import json
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tft_compat.comparison import description, values
+from tft_compat.comparison.description import Description
+from tft_compat.comparison.findings import Difference
+from tft_compat.saved import files
+
+FILENAME = "golden.json"
+FORMAT_VERSION = 1
+_LEFTOVER = re.compile(rf"{re.escape(FILENAME)}\.[0-9a-f]{{32}}\.tmp")
+
+
+@dataclasses.dataclass
+class Snapshot:
+    """`given` and `results` hold each input's and output's rows."""
+
+    description: Description
+    given: dict[str, list[Any]]
+    results: dict[str, list[Any]]
+    sparse_sizes: dict[str, list[int]]
+
+    @classmethod
+    def of(
+        cls, described: Description, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+    ) -> "Snapshot":
+        given, results = (
+            {name: values.rows_of(tensors[name], short=True) for name in sorted(tensors)}
+            for tensors in (inputs, outputs)
+        )
+        sizes = {name: size for name in results if (size := values.sparse_size(outputs[name]))}
+        return cls(described, given, results, sizes)
+
+
+def differences(old: Snapshot, new: Snapshot, rtol: float) -> list[Difference]:
+    found = list(description.differences(old.description, new.description, rtol))
+    for name in sorted(old.given.keys() & new.given.keys()):
+        a, b = old.given[name], new.given[name]
+        if len(a) != len(b) or any(values.distances(a, b, 0)):
+            found.append(Difference("input", name, "has other sample rows"))
+    for name in sorted(old.results.keys() & new.results.keys()):
+        tally, sizes = values.Tally(name, rtol), (x.sparse_sizes.get(name) for x in (old, new))
+        if (row := tally.add(old.results[name], new.results[name], *sizes)) is not None:
+            tally.example = f"first in row {row + 1}"
+        found += tally.differences()
+    return found
+
+
+def write(folder: str, snapshot: Snapshot) -> None:
+    """Replaces the golden at once. It is a single file so that no fault can leave half of it."""
+    fields = dict(vars(snapshot))
+    document = {"format_version": FORMAT_VERSION, **vars(fields.pop("description")), **fields}
+    # A lone surrogate, which stands for a byte that is not UTF-8, becomes its JSON escape.
+    files.write(
+        os.path.join(folder, FILENAME), f"{_text(document)}\n".encode(errors="backslashreplace")
+    )
+    for name in filter(_LEFTOVER.fullmatch, files.gfile.listdir(folder)):
+        files.remove(os.path.join(folder, name))
+
+
+def _text(value: Any, depth: int = 0) -> str:
+    """Gives each feature, token and row a line, so that a change shows as just that in a diff."""
+    if depth == 3 or not value or not isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, dict):
+        ends, items = "{}", [f"{_text(k)}: {_text(v, depth + 1)}" for k, v in value.items()]
+    else:
+        ends, items = "[]", [_text(item, depth + 1) for item in value]
+    indent = "\n" + " " * depth
+    return f"{ends[0]}{indent} " + f",{indent} ".join(items) + indent + ends[1]
+
+
+def read(folder: str) -> Snapshot | None:
+    path = os.path.join(folder, FILENAME)
+    if not files.gfile.exists(path):
+        return None
+    document = files.read_json(path)
+    names = [field.name for field in dataclasses.fields(Description)]
+    others = [field.name for field in dataclasses.fields(Snapshot)[1:]]
+    if (
+        not isinstance(document, dict)
+        or document.pop("format_version", None) != FORMAT_VERSION
+        or document.keys() != {*names, *others}
+        or not all(isinstance(section, dict | None) for section in document.values())
+        or not document["results"]
+        or document["results"].keys() != set(document["outputs"] or ())
+    ):
+        raise ValueError(f"{path} is damaged or from a later release. Record it again.")
+    described = Description(**{name: document.pop(name) for name in names})
+    return Snapshot(described, **document)
