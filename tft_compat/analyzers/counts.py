@@ -12,7 +12,7 @@ import tensorflow as tf
 from tft_compat.analyzers import groups, sums, token_files
 from tft_compat.analyzers.extremes import Extremes
 from tft_compat.analyzers.layout import Pooled
-from tft_compat.analyzers.token_counts import TokenCounts, weights_of
+from tft_compat.analyzers.token_counts import TokenCounts, unweighted, weights_of
 from tft_compat.core import recording, tables
 from tft_compat.core.analyzer import FileOutput, Output, State, finish_only
 from tft_compat.core.tracing import values_of
@@ -39,7 +39,7 @@ class KeyCounts(TokenCounts):
 
 def count_keys(keys: tf.Tensor, filename: str | None = None) -> recording.Result:
     keys = tables.as_key_type(keys)
-    return recording.analyze(KeyCounts(keys.dtype, False, filename), tokens=keys)
+    return recording.analyze(KeyCounts(keys.dtype, False, filename), **unweighted(keys))
 
 
 @recording.public_analyzer

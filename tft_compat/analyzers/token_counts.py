@@ -26,12 +26,18 @@ class TokenCounts(Analyzer):
         return self.summarize(tokens, labels=np.zeros(0, np.int64) if self.labelled else None)
 
     def summarize(  # type: ignore[override]
-        self, tokens: Column, weights: np.ndarray | None = None, labels: np.ndarray | None = None
+        self,
+        tokens: Column,
+        weights: np.ndarray | None = None,
+        labels: np.ndarray | None = None,
+        counts: np.ndarray | None = None,
     ) -> State:
+        """With `counts`, the tokens are already distinct."""
         keys = groups.as_keys(tokens)
         if weights is None and labels is None:
-            keys, counts = pc.value_counts(keys).flatten()
-            return {"keys": keys, "weight": counts.to_numpy().astype(np.float64)[:, None]}
+            if counts is None:
+                keys, counts = pc.value_counts(keys).flatten()
+            return {"keys": keys, "weight": np.asarray(counts).astype(np.float64)[:, None]}
         weights = np.ones(len(keys)) if weights is None else spread(weights, len(keys), "weights")
         if not np.isfinite(weights).all():
             bad = weights[~np.isfinite(weights)][0]
@@ -56,6 +62,14 @@ class TokenCounts(Analyzer):
 
     def split(self, state: State, shards: int) -> Sequence[State]:
         return groups.split_by_key(state, shards)
+
+
+def unweighted(tokens: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Returns the inputs for plain counts. Strings made in the graph are cheaper to count there."""
+    if tokens.dtype != tf.string or not tf.is_symbolic_tensor(tokens) or not tokens.op.inputs:
+        return {"tokens": tokens}
+    distinct, _, counts = tf.unique_with_counts(tf.reshape(tokens, [-1]))
+    return {"tokens": distinct, "counts": counts}
 
 
 def _totals(keys: pa.Array, labels: np.ndarray | None, weights: np.ndarray) -> State:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tft_compat.analyzers.groups import as_text, offsets_and_bytes
+from tft_compat.core import front_ends
 from tft_compat.core.analyzer import new_path
 
 FORMATS = ("text", "tfrecord_gzip")
@@ -100,11 +101,16 @@ def write_key_file(folder: str, filename: str, keys: pa.Array, scores: pa.Array)
     return write(folder, filename, keys, scores, "text")
 
 
+def read_records(path: str, compression: str = "") -> list[bytes]:
+    with front_ends.eager_mode():
+        batches = tf.data.TFRecordDataset(path, compression).batch(1 << 16)
+        return [record for batch in batches for record in batch.numpy()]
+
+
 def read(path: str) -> list[bytes]:
     """Returns a vocabulary file's entries."""
     if path.endswith(GZIP_SUFFIX):
-        options = tf.io.TFRecordOptions("GZIP")
-        return list(tf.compat.v1.io.tf_record_iterator(path, options))
+        return read_records(path, "GZIP")
     with tf.io.gfile.GFile(path, "rb") as file:
         contents: bytes = file.read()
     return contents.splitlines()

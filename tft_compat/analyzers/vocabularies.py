@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tft_compat.analyzers import groups, mutual_information, token_files
 from tft_compat.analyzers.layout import aligned, is_composite
-from tft_compat.analyzers.token_counts import TokenCounts, weights_of
+from tft_compat.analyzers.token_counts import TokenCounts, unweighted, weights_of
 from tft_compat.core import recording
 from tft_compat.core.analyzer import FileOutput, Output, State, finish_only
 from tft_compat.core.tracing import values_of
@@ -138,10 +138,12 @@ def reserved_bytes(tokens: Any, file_format: str) -> tuple[bytes, ...]:
     return tuple(dict.fromkeys(reserved))
 
 
-def _inputs(x: Any, weights: Any, labels: Any) -> dict[str, tf.Tensor | None]:
+def _inputs(x: Any, weights: Any, labels: Any) -> dict[str, Any]:
     tokens = values_of(x)
     if tokens.dtype != tf.string and not tokens.dtype.is_integer:
         raise ValueError(f"expected tf.string or an integer type but got {tokens.dtype!r}")
+    if weights is None and labels is None:
+        return unweighted(tokens)
     if is_composite(labels):
         raise ValueError("labels must be a dense Tensor.")
     labels = aligned(x, labels, "labels")
@@ -185,7 +187,7 @@ def analyze(
         key = token_files.default_name(prefix) if vocab_filename is None else vocab_filename
         if not (filename := token_files.sanitized(key)):
             raise ValueError(f"vocab_filename must not be blank. Got: {vocab_filename!r}")
-        weighted = inputs["weights"] is not None and inputs["weights"].dtype.is_floating
+        weighted = weights is not None and inputs["weights"].dtype.is_floating
         analyzer = Vocabulary(
             token_dtype=tf.string if values_of(x).dtype == tf.string else tf.int64,
             labelled=labels is not None,

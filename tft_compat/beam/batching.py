@@ -1,16 +1,18 @@
 """Gathers rows, or small record batches, into large ones. Each batch has a fixed cost."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
 from tft_compat.beam import common
 from tft_compat.coders.instances import InstancesToArrow
 
-_TARGET_BYTES = 32 << 20
+_TARGET_BYTES = 16 << 20
+_COLUMN_BYTES = 2 << 20
 _TARGET_ROWS = 1 << 16
 # Dicts take far more memory than their values do.
 _TARGET_DICT_BYTES = 4 << 20
@@ -18,8 +20,8 @@ _FIRST_DICT_ROWS = 256
 
 
 class _Gather(beam.DoFn):
-    def __init__(self, stage: str) -> None:
-        self._stage = stage
+    def __init__(self, stage: str, dense: Mapping[str, int]) -> None:
+        self._stage, self._dense = stage, dense
 
     def start_bundle(self) -> None:
         self._held: list[Any] = []
@@ -35,12 +37,14 @@ class _Gather(beam.DoFn):
         held, self._held = self._held, []
         batch = self._build(held)
         common.count(f"{self._stage}_input_rows", batch.num_rows)
-        return batch
+        return _compacted(batch, self._dense)
 
 
 class GatherDicts(_Gather):
-    def __init__(self, stage: str, converter: InstancesToArrow, size: int | None) -> None:
-        super().__init__(stage)
+    def __init__(
+        self, stage: str, dense: Mapping[str, int], converter: InstancesToArrow, size: int | None
+    ) -> None:
+        super().__init__(stage, dense)
         self._converter = converter
         self._fixed = size is not None
         self._size = size or _FIRST_DICT_ROWS
@@ -59,8 +63,8 @@ class GatherDicts(_Gather):
 
 
 class GatherBatches(_Gather):
-    def __init__(self, stage: str, size: int | None) -> None:
-        super().__init__(stage)
+    def __init__(self, stage: str, dense: Mapping[str, int], size: int | None) -> None:
+        super().__init__(stage, dense)
         self._size = size or _TARGET_ROWS
 
     def start_bundle(self) -> None:
@@ -97,6 +101,32 @@ class GatherBatches(_Gather):
         return pa.RecordBatch.from_arrays(columns, schema=held[0].schema)
 
 
+def _compacted(batch: pa.RecordBatch, dense: Mapping[str, int]) -> pa.RecordBatch:
+    """Drops the offsets of dense columns, which halves what a runner stores between passes."""
+    columns = batch.columns
+    for i, name in enumerate(batch.schema.names):
+        if name in dense and has_length(columns[i], dense[name]):
+            values = columns[i].flatten()
+            if values.type == pa.large_binary() and values.nbytes < 2**31:
+                values = values.cast(pa.binary())
+            columns[i] = pa.FixedSizeListArray.from_arrays(values, dense[name])
+    return pa.RecordBatch.from_arrays(columns, batch.schema.names)
+
+
+def has_length(column: pa.Array, length: int) -> bool:
+    """Whether every row is a list of that many plain values."""
+    if column.null_count or pa.types.is_nested(getattr(column.type, "value_type", column.type)):
+        return False
+    if isinstance(column, pa.FixedSizeListArray):
+        return bool(column.type.list_size == length)
+    is_list = isinstance(column, pa.ListArray | pa.LargeListArray)
+    return is_list and bool((np.diff(column.offsets.to_numpy()) == length).all())
+
+
 def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
+    """Cuts a batch to at most `rows`, and further if a column is large: text grows when split."""
+    if batch.get_total_buffer_size() > _COLUMN_BYTES:
+        largest = max(column.nbytes for column in batch.columns)
+        rows = min(rows, -(-batch.num_rows // -(-largest // _COLUMN_BYTES)))
     for start in range(0, batch.num_rows, rows):
         yield batch if batch.num_rows <= rows else batch.slice(start, rows)

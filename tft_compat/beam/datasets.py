@@ -50,13 +50,18 @@ class InputFormat:
         if not isinstance(data, beam.PCollection):
             raise TypeError(f"The data must be a PCollection or a list. Got: {type(data).__name__}")
         if data.windowing.is_default():
+            dense = self.reader.dense_columns()
+            dense = {
+                name: size for name, size in dense.items() if name not in self.passthrough_keys
+            }
             if self._schema is not None:
-                gather: beam.DoFn = batching.GatherDicts(stage, self._converter, self.batch_size)
+                gather: beam.DoFn = batching.GatherDicts(
+                    stage, dense, self._converter, self.batch_size
+                )
             else:
                 # A passthrough value may belong to its batch as a whole, so those stay apart.
-                gather = batching.GatherBatches(
-                    stage, 1 if self.passthrough_keys else self.batch_size
-                )
+                size = 1 if self.passthrough_keys else self.batch_size
+                gather = batching.GatherBatches(stage, dense, size)
             return data | label >> beam.ParDo(gather)
         if self._schema is None:
             return data

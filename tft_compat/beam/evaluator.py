@@ -6,13 +6,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 from tfx_bsl.tfxio import tensor_adapter
+from tfx_bsl.tfxio.tensor_representation_util import GetSourceColumnsFromTensorRepresentation
 
 from tft_compat.beam import batching
 from tft_compat.core.front_ends import Program
 from tft_compat.core.subgraph import Subgraph, parts_of
 from tft_compat.core.wiring import Wiring
+
+
+def _size(dense: Any) -> int:
+    return math.prod(dim.size for dim in dense.dense_tensor.shape.dim)
 
 
 class BatchReader:
@@ -23,6 +29,17 @@ class BatchReader:
         self._adapters: dict[str, tuple[pa.Schema, tensor_adapter.TensorAdapter]] = {}
         adapter = tensor_adapter.TensorAdapter(config)
         self.specs: dict[str, tf.TypeSpec] = dict(adapter.OriginalTypeSpecs())
+
+    def dense_columns(self) -> dict[str, int]:
+        """Returns the row length of each column that only dense features read."""
+        dense, others = {}, set()
+        for representation in self.config.tensor_representations.values():
+            if representation.HasField("dense_tensor") and _size(representation):
+                dense[representation.dense_tensor.column_name] = _size(representation)
+            else:
+                paths = GetSourceColumnsFromTensorRepresentation(representation)
+                others.update(path.steps()[0] for path in paths)
+        return {name: size for name, size in dense.items() if name not in others}
 
     def flat_values(self, batch: pa.RecordBatch, name: str) -> pa.Array | None:
         """Returns a dense or VarLen feature's values, if its column holds just those."""
@@ -36,23 +53,21 @@ class BatchReader:
                 f"Feature {name!r} needs the column {column_name!r}, which a batch lacks."
             )
         column = batch.column(index)
-        if not isinstance(column, pa.ListArray | pa.LargeListArray):
+        if not isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
             return None
-        values = column.flatten()
-        if kind == "dense_tensor":
-            size = math.prod(dim.size for dim in representation.dense_tensor.shape.dim)
-            if pa.types.is_nested(values.type):
-                return None
-            lengths = np.diff(column.offsets.to_numpy())
-            if column.null_count or (lengths != size).any():
+        if kind == "dense_tensor" and not batching.has_length(
+            column, size := _size(representation)
+        ):
+            if not pa.types.is_nested(column.type.value_type):
                 has_default = representation.dense_tensor.HasField("default_value")
-                lengths = column.value_lengths().fill_null(size * has_default).to_numpy()
+                lengths = pc.list_value_length(column).fill_null(size * has_default).to_numpy()
                 if (lengths != size).any():
                     raise ValueError(
                         f"Feature {name!r} must have {size} value(s) in every row. "
                         f"Got a row with {lengths[lengths != size][0]}."
                     )
-                return None
+            return None
+        values = column.flatten()
         if values.null_count:
             raise ValueError(f"Feature {name!r} has a null among the values of a row.")
         return values.cast(pa.large_binary()) if self.specs[name].dtype == tf.string else values

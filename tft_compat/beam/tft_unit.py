@@ -166,7 +166,7 @@ class TransformTestCase(parameterized.TestCase, tf.test.TestCase):
         output = TFTransformOutput(folder)
         if expected_data is not None:
             coder = ExampleProtoCoder(output.transformed_metadata.schema)
-            actual = [coder.decode(record) for record in tf.compat.v1.io.tf_record_iterator(prefix)]
+            actual = [coder.decode(record) for record in token_files.read_records(prefix)]
             self.assertDataCloseOrEqual(expected_data, actual)
         if expected_metadata is not None:
             self.assertProtoEquals(expected_metadata.schema, output.transformed_metadata.schema)

@@ -55,6 +55,12 @@ class Reader(beam.PTransform):
         flat = FlatBatches(self._layout)
         return batches, TensorAdapterConfig(flat.arrow_schema, flat.tensor_representations)
 
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Reads the files here and now, in order, with no pipeline."""
+        for file in self._files():
+            for part in _plan(file, self._format):
+                yield from _read(part, self._format, is_counted=False)
+
     def _files(self) -> list[tuple[str, int]]:
         sizes = {}
         for pattern in self._patterns:
