@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from tft_compat_v1.nodes import make_constant
+
 
 def with_integers_folded(graph: tf.Graph) -> tf.Graph:
     """Returns a copy in which integers that need no input, table or state are constants."""
@@ -18,9 +20,7 @@ def with_integers_folded(graph: tf.Graph) -> tf.Graph:
     graph_def = graph.as_graph_def(add_shapes=True)
     for node in graph_def.node:
         if node.name in values:
-            value = tf.make_tensor_proto(values[node.name])
-            attr = {"dtype": {"type": value.dtype}, "value": {"tensor": value}}
-            node.CopyFrom(tf.compat.v1.NodeDef(name=node.name, op="Const", attr=attr))
+            make_constant(node, values[node.name], folded[node.name].dtype)
     with tf.Graph().as_default() as copy:
         tf.graph_util.import_graph_def(graph_def, name="")
     return copy

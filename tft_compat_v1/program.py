@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat_v1 import export, folding, variables
+from tft_compat_v1.nodes import make_constant
 
 Features = dict[str, tuple[tf.TypeSpec, list[str]]]
 
@@ -69,10 +70,7 @@ class Program:
         values = {**values, **files}
         for node in graph_def.node:
             if node.name in values:
-                dtype = tf.as_dtype(node.attr["dtype"].type)
-                node.op = "Const"
-                del node.attr["shape"]
-                node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(values[node.name], dtype))
+                make_constant(node, values[node.name], node.attr["dtype"].type)
         assets = {**files, **self.assets}
         bound = Program(graph_def, self.inputs, self.outputs, self.initializers, assets)
         return bound._with_known_shapes()

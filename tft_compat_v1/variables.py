@@ -5,6 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tft_compat_v1.nodes import make_constant
+
 
 def freeze_session(graph_def: tf.compat.v1.GraphDef, session: tf.compat.v1.Session) -> None:
     variables = session.graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES)
@@ -19,11 +21,7 @@ def freeze(graph_def: tf.compat.v1.GraphDef, values: Mapping[str, Any]) -> None:
     removed = set()
     for node in graph_def.node:
         if node.name in frozen:
-            value = tf.make_tensor_proto(values[node.name], tf.as_dtype(node.attr["dtype"].type))
-            node.op = "Const"
-            node.ClearField("attr")
-            node.attr["dtype"].type = value.dtype
-            node.attr["value"].tensor.CopyFrom(value)
+            make_constant(node, values[node.name], node.attr["dtype"].type)
         elif node.input and node.input[0] in frozen and node.op != "Identity":
             dtype = node.attr["dtype"].type if "dtype" in node.attr else None
             if node.op == "ReadVariableOp":

@@ -10,6 +10,17 @@ def inline(
     graph_def: tf.compat.v1.GraphDef, values: Mapping[str, Any], fetches: Sequence[str]
 ) -> list[Any]:
     """Copies a graph into the default one, with `values` in place of the tensors they name."""
+    # A tf.function does not register the functions of an imported graph, and its control edges
+    # break TF 1's loops. `as_function` has neither fault.
+    nested = graph_def.library.function or any(node.op == "Merge" for node in graph_def.node)
+    if fetches and nested and tf.inside_function() and all(":" in name for name in fetches):
+        return list(as_function(graph_def, {}, values, fetches)())
+    return _imported(graph_def, values, fetches)
+
+
+def _imported(
+    graph_def: tf.compat.v1.GraphDef, values: Mapping[str, Any], fetches: Sequence[str]
+) -> list[Any]:
     if not fetches:
         return []
     present = {node.name for node in graph_def.node}
@@ -36,7 +47,7 @@ def as_function(
     """
 
     def transform(*arguments: tf.Tensor) -> list[tf.Tensor]:
-        results = inline(
+        results = _imported(
             graph_def, {**captures, **dict(zip(feeds, arguments, strict=True))}, fetches
         )
         effects = [result for result in results if isinstance(result, tf.Operation)]

@@ -103,7 +103,7 @@ def write_key_file(folder: str, filename: str, keys: pa.Array, scores: pa.Array)
 
 def read_records(path: str, compression: str = "") -> list[bytes]:
     with front_ends.eager_mode():
-        batches = tf.data.TFRecordDataset(path, compression).batch(1 << 16)
+        batches = tf.data.TFRecordDataset(path, compression, 1 << 18).batch(1 << 16)
         return [record for batch in batches for record in batch.numpy()]
 
 

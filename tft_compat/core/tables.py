@@ -38,7 +38,8 @@ def _from_entries(
     if file_format == "text":
         entries = tf.compat.v1.string_split([tf.io.read_file(path)], "\n").values
     else:
-        records = tf.data.TFRecordDataset(path, "GZIP")
+        # TensorFlow 2.15 refuses the default buffer size that later releases store.
+        records = tf.data.TFRecordDataset(path, "GZIP", buffer_size=1 << 18)
         entries = records.batch(2**31 - 1).get_single_element()
     if has_scores:
         pieces = tf.strings.split(entries, " ", maxsplit=1)
