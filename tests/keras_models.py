@@ -65,7 +65,11 @@ def output(stored, v1):
     return tft.TFTransformOutput(stored[v1])
 
 
-@pytest.fixture(params=["keras", "tf_keras"])
+# TensorFlow 2.15's own Keras is Keras 2, and cannot load a model once tf_keras is imported too.
+KERASES = ["keras"] if tf.__version__.startswith("2.15.") else ["keras", "tf_keras"]
+
+
+@pytest.fixture(params=KERASES)
 def keras(request):
     return importlib.import_module(request.param)
 

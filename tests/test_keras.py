@@ -5,6 +5,7 @@ import gzip
 import json
 import pathlib
 import pickle
+import re
 
 import keras_models
 import numpy as np
@@ -73,6 +74,8 @@ def test_inputs_written_by_hand(keras, output):
 
 
 def test_inputs_of_the_other_keras(output):
+    if len(keras_models.KERASES) < 2:
+        pytest.skip("needs Keras 3")
     import keras
     import tf_keras
 
@@ -132,7 +135,8 @@ def test_directories_of_tf_transform(keras, path, tmp_path):
     recorded = json.loads((path / "expected.json").read_text())
     output = tft.TFTransformOutput(path)
     inputs = output.raw_inputs(keras=keras)
-    keras.Model(inputs, output.transform_features_layer(keras)(inputs)).save(tmp_path / "m.keras")
+    layer = output.transform_features_layer(keras)
+    keras.Model(inputs, layer(inputs)).save(tmp_path / "m.keras")
     raw = {}
     for name, spec in recorded["raw_feature_spec"].items():
         values = tf.ragged.constant([row[name] for row in recorded["inputs"]], spec["dtype"])
@@ -145,6 +149,15 @@ def test_directories_of_tf_transform(keras, path, tmp_path):
         for row, expected in zip(rows, recorded["outputs"], strict=True):
             found = tf.nest.map_structure(lambda x: x.decode() if type(x) is bytes else x, row)
             assert found == pytest.approx(expected[name], abs=1e-6)
+
+    del inputs["tags"]
+    keras.Model(inputs, layer(inputs)).export(str(tmp_path / "export"))
+    exported = tf.saved_model.load(str(tmp_path / "export"))
+    served = exported.signatures["serving_default"](
+        **{re.sub(r"\W", "_", name): raw[name] for name in inputs}
+    )
+    assert plain(served)["color_id"] == result["color_id"]
+    assert plain(served)["label_id"] == result["label_id"]
 
 
 def test_transformed_dataset(keras, output, tmp_path):

@@ -1,6 +1,7 @@
 """Models that hold the layer, as `.keras` files and as SavedModels."""
 
 import gc
+import importlib
 import json
 import pathlib
 import shutil
@@ -13,6 +14,7 @@ import pytest
 import tensorflow as tf
 from keras_models import (
     EXPECTED,
+    KERASES,
     RAW,
     SPEC,
     analyze,
@@ -39,12 +41,12 @@ if first == "tft_compat":
     import tft_compat
     assert not {"tensorflow", "keras", "tf_keras", "apache_beam"} & sys.modules.keys()
     assert dict(os.environ) == before
-import tf_keras, keras, tensorflow as tf
-import tft_compat
+packages = [__import__(name) for name in sys.argv[3:]]
+import tensorflow as tf, tft_compat
 raw = {"x": tf.constant([2.0, 4.0]), "n": tf.constant([5, 6], tf.int64)}
 raw["color"] = tf.constant(["blue", "new"])
 results = []
-for package in (keras, tf_keras):
+for package in packages:
     for v1 in (False, True):
         model = package.models.load_model(f"{folder}/{package.__name__}-{v1}.keras")
         results.append({name: x.numpy().tolist() for name, x in model(raw).items()})
@@ -60,7 +62,11 @@ raw["color"] = tf.constant(["blue", "new"])
 results = []
 for path in sys.argv[1:]:
     model = tf.saved_model.load(path)
-    outputs = model.signatures["serving_default"](**raw)
+    signature = model.signatures["serving_default"]
+    # Each route names the inputs in its own way.
+    by_dtype = {x.dtype: x for x in raw.values()}
+    specs = signature.structured_input_signature[1]
+    outputs = signature(**{name: by_dtype[spec.dtype] for name, spec in specs.items()})
     results.append({name: x.numpy().tolist() for name, x in outputs.items()})
 assert "tft_compat" not in sys.modules
 print(json.dumps(results))
@@ -69,10 +75,7 @@ print(json.dumps(results))
 
 def each_model(stored, folder):
     """Yields a model for each Keras and front end, whose directory is deleted afterwards."""
-    import keras
-    import tf_keras
-
-    for package in (keras, tf_keras):
+    for package in map(importlib.import_module, KERASES):
         for v1, path in stored.items():
             output = tft.TFTransformOutput(shutil.copytree(path, folder / "transform"))
             yield f"{package.__name__}-{v1}", package, feature_model(package, output)
@@ -84,9 +87,15 @@ def test_keras_files_reload_in_a_new_process(stored, tmp_path, first, legacy):
     for name, _, model in each_model(stored, tmp_path):
         model.save(tmp_path / f"{name}.keras")
     (temp := tmp_path / "temp").mkdir()
-    printed = run_python(RELOAD, tmp_path, first, TF_USE_LEGACY_KERAS=legacy, TMPDIR=str(temp))
+    packages = KERASES
+    if legacy == "1" and "tf_keras" not in packages:
+        packages = ["tf_keras"]
+        for path in list(tmp_path.glob("*.keras")):
+            path.rename(tmp_path / f"tf_{path.name}")
+    environment = {"TF_USE_LEGACY_KERAS": legacy, "TMPDIR": str(temp)}
+    printed = run_python(RELOAD, tmp_path, first, *packages, **environment)
     results, base = json.loads(printed)
-    assert results == [EXPECTED] * 4
+    assert results == [EXPECTED] * 2 * len(packages)
     assert base.startswith("tf_keras." if legacy == "1" else "keras.")
     assert not list(temp.glob("tft_compat*"))
 
@@ -105,21 +114,42 @@ def test_exports_serve_in_plain_tensorflow(stored, tmp_path):
         keras.models.load_model(tmp_path / "m.keras").export(str(folder / f"{name}-reloaded"))
     moved = folder.rename(tmp_path / "moved")
     gc.collect()
-    assert json.loads(run_python(SERVE, *moved.iterdir())) == [EXPECTED] * 16
+    assert json.loads(run_python(SERVE, *moved.iterdir())) == [EXPECTED] * 8 * len(KERASES)
 
 
 @pytest.mark.parametrize("name", ["tf_keras", "m.h5"])
 def test_the_older_formats_of_tf_keras(output, tmp_path, name):
-    import tf_keras
-
-    feature_model(tf_keras, output).save(tmp_path / name)
-    model = tf_keras.models.load_model(tmp_path / name)
+    keras_2 = importlib.import_module(KERASES[-1])
+    feature_model(keras_2, output).save(tmp_path / name)
+    model = keras_2.models.load_model(tmp_path / name)
     assert plain(model(tensors())) == EXPECTED
     model.save(tmp_path / "again")
-    assert plain(tf.saved_model.load(str(tmp_path / "again"))(tensors())) == EXPECTED
+    again = tf.saved_model.load(str(tmp_path / "again"))
+    assert plain(again(tensors())) == EXPECTED
 
 
-def test_a_subclassed_model_reloads(keras, output, tmp_path):
+def test_exporting_sparse_and_ragged_inputs(keras, output, tmp_path):
+    model = feature_model(keras, output, ["tags", "steps"])
+    with pytest.raises(ValueError, match="'steps' must be"):
+        model.export(str(tmp_path / "dense"))  # Keras describes every input as dense.
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "examples")])
+    def serve(examples):
+        features = model(tf.io.parse_example(examples, {n: SPEC[n] for n in ("tags", "steps")}))
+        return {"ids": features["tag_ids"].values, "steps": features["steps_01"].values}
+
+    archive = keras.export.ExportArchive()
+    archive.track(output.transform_features_layer(keras))
+    archive.add_endpoint("serve", serve)
+    archive.write_out(str(tmp_path / "export"))
+    example = tf.train.Example()
+    example.features.feature["tags"].bytes_list.value.extend([b"b", b"a"])
+    example.features.feature["steps"].float_list.value.append(5)
+    loaded = tf.saved_model.load(str(tmp_path / "export"))
+    assert plain(loaded.serve([example.SerializeToString()])) == {"ids": [1, 0], "steps": [0.5]}
+
+
+def test_a_subclassed_model_reloads_and_exports(keras, output, tmp_path):
     class Holder(keras.Model):
         def __init__(self, layer, **kwargs):
             super().__init__(**kwargs)
@@ -143,6 +173,14 @@ def test_a_subclassed_model_reloads(keras, output, tmp_path):
     model.save(tmp_path / "m.keras")
     reloaded = keras.models.load_model(tmp_path / "m.keras", {"Holder": Holder})
     assert plain(reloaded(tensors())) == EXPECTED
+
+    archive = keras.export.ExportArchive()
+    archive.track(reloaded.layer)
+    signature = [{name: tf.TensorSpec([None], SPEC[name].dtype, name) for name in RAW}]
+    archive.add_endpoint("serve", reloaded.call, signature)
+    archive.write_out(str(tmp_path / "export"))
+    exported = tf.saved_model.load(str(tmp_path / "export"))
+    assert plain(exported.serve(tensors())) == EXPECTED
 
 
 def test_saving_after_the_directory_was_replaced(keras, stored, v1, tmp_path):

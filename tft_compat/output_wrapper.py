@@ -10,7 +10,15 @@ import tensorflow as tf
 
 from tft_compat.analyzers import token_files
 from tft_compat.keras_layers import flavors, layer_class, training
-from tft_compat.saved import directory, extras, features, files, saved_transform_io
+from tft_compat.saved import (
+    directory,
+    extras,
+    features,
+    files,
+    loading,
+    saved_transform_io,
+    vocabulary_sizes,
+)
 from tft_compat.saved.applying import Outputs, StoredTransform
 from tft_compat.tf_metadata import metadata_io, schema_utils
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
@@ -110,7 +118,13 @@ class TFTransformOutput:
         if not files.gfile.exists(path):
             raise FileNotFoundError(f"The transform_fn's file {path} is missing.")
         extras.check_assets(self.transform_savedmodel_dir, only=os.path.basename(path))
+        vocabulary_sizes.check_whole(path)
+        vocabulary_sizes.check(path, self._vocabulary_sizes)
         return token_files.read(path)
+
+    @functools.cached_property
+    def _vocabulary_sizes(self) -> vocabulary_sizes.Sizes:
+        return loading.expected_vocabulary_sizes(self.transform_savedmodel_dir)
 
     def vocabulary_size_by_name(self, vocab_filename: str) -> int:
         return len(self.vocabulary_by_name(vocab_filename))

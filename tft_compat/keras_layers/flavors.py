@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from types import ModuleType
@@ -37,6 +38,21 @@ def owner_of_symbolic(values: Iterable[Any]) -> ModuleType | None:
     return None
 
 
+def exportable(root: Any, model: Any) -> Any:
+    """Returns what a layer or model must keep in an attribute for exports to include `root`."""
+    packages = set(map(_package_of, type(model).__mro__)) & set(PACKAGES)
+    if not packages or is_keras_3(keras := importlib.import_module(packages.pop())):
+        return root
+    # Keras 2 exports only its own lookup layers, with what they hold. The outer object keeps this
+    # one out of the model's layers.
+    holder = tf.__internal__.tracking.AutoTrackable()
+    with tf.init_scope():
+        holder.lookup = keras.layers.IntegerLookup(vocabulary=[1], name="transform_fn_tables")
+        holder.lookup(tf.constant([1], tf.int64))  # Saving warns of a layer that was never called.
+    holder.lookup.root = root
+    return holder
+
+
 def unsafe_loading_allowed(keras: ModuleType) -> bool:
     """Whether the caller of the load under way turned Keras's safe mode off."""
     # Private, as Keras passes `safe_mode` to no layer's from_config. Its Lambda asks the same way.
@@ -69,7 +85,7 @@ def spec_of(value: Any, expected: tf.TypeSpec | None) -> Any:
     return tf.TensorSpec(value.shape, value.dtype)
 
 
-def _keras_3_options(name: str, spec: tf.TypeSpec) -> dict[str, Any]:
+def _options(name: str, spec: tf.TypeSpec) -> dict[str, Any]:
     if spec.shape.rank is None:
         raise ValueError(f"Keras needs the rank of {name!r}. Set its shape with tf.ensure_shape.")
     return {
@@ -83,7 +99,7 @@ def symbolic_outputs(keras: ModuleType, specs: Mapping[str, tf.TypeSpec]) -> dic
     """Returns symbolic tensors of Keras 3."""
     outputs = {}
     for name, spec in specs.items():
-        options = _keras_3_options(name, spec)
+        options = _options(name, spec)
         if options["ragged"]:
             options |= {
                 "ragged_rank": spec.ragged_rank,
@@ -97,13 +113,14 @@ def inputs(keras: ModuleType, specs: Mapping[str, tf.TypeSpec]) -> dict[str, Any
     """Returns a `keras.Input` for each feature."""
     result, taken = {}, set(specs)
     for name, spec in sorted(specs.items()):
-        if not is_keras_3(keras):
-            result[name] = keras.Input(type_spec=spec, name=name)
-            continue
-        label = name.replace("/", "_")  # Keras 3 allows no slash in a name.
+        # Keras 3 allows no slash in a name, and an exported signature little else.
+        label = re.sub(r"^(?=[_-])", "feature", re.sub(r"[^A-Za-z0-9_.-]", "_", name))
         while label != name and label in taken:
             label += "_"
         taken.add(label)
-        options = _keras_3_options(name, spec)
-        result[name] = keras.Input(spec.shape.as_list()[1:], name=label, **options)
+        if is_keras_3(keras) or isinstance(spec, tf.TensorSpec):
+            options = _options(name, spec)
+            result[name] = keras.Input(spec.shape.as_list()[1:], name=label, **options)
+        else:
+            result[name] = keras.Input(type_spec=spec, name=label)
     return result

@@ -60,7 +60,7 @@ class _Layer:
         super().__init__(**{**kwargs, "autocast": False})
         self._source = tft_output
         if tf.compat.v1.executing_eagerly_outside_functions():
-            self._tables = self._source.stored.loaded().root
+            self._tables = flavors.exportable(self._source.stored.loaded().root, self)
         # XLA has no strings or tables. This makes `compile` choose not to use it.
         self.supports_jit = False
         # Keras 3's preprocessing layers set these two to get their inputs as they were passed.

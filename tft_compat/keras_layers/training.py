@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from tft_compat.core.subgraph import inputs_needed
+from tft_compat.keras_layers import flavors
 from tft_compat.saved import applying
 
 T = TypeVar("T")
@@ -115,8 +116,7 @@ def serving_signature(
 
     # Saving the model then saves the tables.
     count = sum(name.startswith("_transform_fn_") for name in vars(model))
-    if not any(value is loaded.root for value in vars(model).values()):
-        setattr(model, f"_transform_fn_{count}", loaded.root)
+    setattr(model, f"_transform_fn_{count}", flavors.exportable(loaded.root, model))
     function = tf.function(serve, input_signature=[_EXAMPLES], autograph=False)
     function.get_concrete_function()
     return function

@@ -9,17 +9,15 @@ from typing import Any
 
 import tensorflow as tf
 
-# Private, but of the tables that a model holds, tf-keras exports only instances of this class.
-from tensorflow.python.ops.lookup_ops import LookupInterface
-
 from tft_compat.core import front_ends
 from tft_compat.core.subgraph import Subgraph
 from tft_compat.core.wiring import Wiring
 
 
-class _Table(LookupInterface):
+class _Table(tf.saved_model.experimental.TrackableResource):
     def __init__(self, key_dtype: tf.DType, value_dtype: tf.DType) -> None:
-        super().__init__(key_dtype, value_dtype)
+        super().__init__()
+        self.key_dtype, self.value_dtype = key_dtype, value_dtype
         self._name = uuid.uuid4().hex
 
     def _create_resource(self) -> tf.Tensor:
@@ -34,8 +32,8 @@ class _Table(LookupInterface):
 class _Root(_Table):
     """Owns a transform's tables and files, and fills the tables when an exported model loads.
 
-    It is an empty table itself, because only resources get a step on loading, and Keras exports
-    only the tables that it finds in a model, with what they hold.
+    It is an empty table itself, because only resources get a step on loading, and Keras 3 exports
+    only the resources that it finds in a model, with what they hold.
     """
 
     def __init__(self, before_export: Callable[[], None]) -> None:
