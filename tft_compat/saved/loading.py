@@ -10,7 +10,7 @@ from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from tft_compat import py_func
 from tft_compat.core import front_ends
-from tft_compat.saved import extras, files, retired_ops
+from tft_compat.saved import extras, files, retired_ops, vocabulary_sizes
 
 # A graph may use the ops that these register on import.
 _OP_PACKAGES = ("tensorflow_text", "struct2tensor", "tensorflow_decision_forests")
@@ -58,8 +58,9 @@ def asset_names(model: saved_model_pb2.SavedModel) -> list[str]:
 
 def load_program(model_dir: str, allow_pickle: bool = False) -> front_ends.Program:
     model = read_model(model_dir)
-    for name in asset_names(model):
-        path = files.inside(os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY), name)
+    folder = os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY)
+    assets = [files.inside(folder, name) for name in asset_names(model)]
+    for path in assets:
         if not files.gfile.exists(path):
             raise FileNotFoundError(f"The transform_fn's file {path} is missing.")
     extras.check_assets(model_dir)
@@ -74,6 +75,40 @@ def load_program(model_dir: str, allow_pickle: bool = False) -> front_ends.Progr
             f"{model_dir} holds pickled Python code, from apply_pyfunc. If you trust its source, "
             "pass allow_pickle=True to TFTransformOutput or ReadTransformFn."
         )
+    unchecked = [] if _has_checksums(model_dir) else assets
+    for path in unchecked:
+        vocabulary_sizes.check_whole(path)
+    try:
+        program = _load(model_dir, model)
+    except ValueError as error:
+        # TensorFlow cannot fill a table from an empty file, and does not say which it was.
+        if empty := [path for path in unchecked if not files.gfile.stat(path).length]:
+            raise ValueError(f"The transform_fn's file {empty[0]} is empty.") from error
+        raise
+    sizes = vocabulary_sizes.expected(program, model_dir) if unchecked else {}
+    for path in unchecked:
+        vocabulary_sizes.check(path, sizes)
+    return program
+
+
+def expected_vocabulary_sizes(model_dir: str) -> vocabulary_sizes.Sizes:
+    """Returns what a model with no checksums tells of its vocabularies, without filling tables."""
+    if _has_checksums(model_dir):
+        return {}
+    with tf.Graph().as_default():
+        try:
+            program = _load(model_dir, read_model(model_dir))
+        except (FileNotFoundError, RuntimeError, ValueError):
+            # The vocabularies of a model that cannot run here are still worth reading.
+            return {}
+        return vocabulary_sizes.expected(program, model_dir)
+
+
+def _has_checksums(model_dir: str) -> bool:
+    return extras.read_statistics(model_dir) is not None
+
+
+def _load(model_dir: str, model: saved_model_pb2.SavedModel) -> front_ends.Program:
     _import_op_packages()
     try:
         return front_ends.load(model_dir, model, _repair)
