@@ -142,6 +142,24 @@ def test_users_tables_feed_later_analyzers(tmp_path, v1, scope):
     assert not files_that_hold(tmp_path / "out", str(tmp_path))
 
 
+def test_a_changed_file_is_read_again(tmp_path, v1):
+    def fn(inputs):
+        with tf.init_scope():
+            initializer = tf.lookup.TextFileInitializer(str(own), tf.string, -2, tf.int64, -1)
+            hashing = tf.lookup.StaticVocabularyTable(initializer, 1)
+            table = text_table(str(own))
+        return {"ids": table.lookup(inputs["s"]) + 10 * hashing.lookup(inputs["s"])}
+
+    own = tmp_path / "own.txt"
+    for text, ids in [("hello\nworld\n", [0, 11, 0]), ("world\nhello\n", [11, 0, 11])]:
+        own.write_text(text)
+        assert run(fn, SPEC, ROWS, v1, out=tmp_path / "out") == {"ids": ids}
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        served = tft.TFTransformOutput(tmp_path / "out").transform_raw_features({"s": ["hello"]})
+        session.run(tf.compat.v1.tables_initializer())
+        assert session.run(served["ids"]) == [11]
+
+
 def files_that_hold(folder, text):
     return [p for p in folder.rglob("*") if p.is_file() and text.encode() in p.read_bytes()]
 
@@ -306,17 +324,15 @@ def test_passthrough_columns(tmp_path, v1):
         assert (batch.num_rows, side["day"].to_pylist()) == (1, [["monday"]])
 
 
-def test_windows_survive_a_transform(tmp_path):
-    run(simple_fn, SPEC, ROWS, out=tmp_path)
-    with beam.Pipeline(runner="FnApiRunner") as pipeline:
+def test_analysis_spans_windows_and_the_transform_keeps_them(tmp_path):
+    with tft_beam.Context(tmp_path), beam.Pipeline(runner="FnApiRunner") as pipeline:
         rows = (
             pipeline
             | beam.Create(ROWS)
             | beam.Map(lambda row: beam.window.TimestampedValue(row, 10 * row["x"]))
             | beam.WindowInto(beam.window.FixedWindows(10))
         )
-        inputs = (rows, METADATA), pipeline | tft_beam.ReadTransformFn(tmp_path)
-        data, _ = inputs | tft_beam.TransformDataset()
+        (data, _), _ = (rows, METADATA) | tft_beam.AnalyzeAndTransformDataset(simple_fn)
         starts = data | beam.Map(lambda row, w=beam.DoFn.WindowParam: (row["x"], int(w.start)))
         assert_that(starts, equal_to([(-1, 10), (0, 20), (1, 30)]))
 

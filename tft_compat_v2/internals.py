@@ -3,11 +3,12 @@
 import contextlib
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
 from tensorflow.python.trackable import resource
 
 # TensorFlow's stack of trackers is shared by all threads.
@@ -20,6 +21,22 @@ def tracking_resources() -> Iterator[list[Any]]:
     tracker = resource.ResourceTracker()
     with _TRACKER_LOCK, resource.resource_tracker_scope(tracker):
         yield tracker.resources
+
+
+def private_tables() -> contextlib.AbstractContextManager[None]:
+    """Keeps the block's tables to themselves.
+
+    Otherwise a table is shared by the path of its file for the life of the process, and a later
+    pipeline would find the file's old contents in it.
+    """
+
+    def create(constructor: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        return constructor(*args[:3], **options | {"experimental_is_anonymous": True})
+
+    manager: contextlib.AbstractContextManager[None] = ops.resource_creator_scope(
+        ["HashTable", "StaticHashTable", "StaticHashTableV1"], create
+    )
+    return manager
 
 
 def eager_mode() -> contextlib.AbstractContextManager[None]:
@@ -36,8 +53,8 @@ def birth_order(tensor: tf.Tensor) -> int:
 def prepare_for_export(table: Any) -> None:
     """Makes a user's table fit to save."""
     if isinstance(table, tf.lookup.StaticHashTable):
-        # The default name holds the absolute path of the table's file.
-        table._shared_name = uuid.uuid4().hex
+        # A Session finds a table by name. The default one holds the absolute path of its file.
+        table._is_anonymous, table._shared_name = False, uuid.uuid4().hex
         # Made without init_scope: the function fills it, from tensors that only it can reach.
         if isinstance(table._init_op, tf.Operation):
             table._initialize = lambda: None

@@ -34,7 +34,7 @@ class Tracer:
     ) -> Program:
         def transform_fn(inputs: dict[str, Any]) -> dict[str, Any]:
             self.graph = tf.compat.v1.get_default_graph()
-            with tf.variable_creator_scope(self._create_variable):
+            with tf.variable_creator_scope(self._create_variable), internals.private_tables():
                 # Copies, since the function may change the dict and its sparse tensors.
                 return fn(tf.nest.map_structure(lambda x: x, inputs, expand_composites=True))
 

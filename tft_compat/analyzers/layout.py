@@ -108,10 +108,9 @@ def aligned(x: Any, other: Any, what: str) -> tf.Tensor | None:
         if is_composite(other):
             raise ValueError(f"A dense x needs dense {what}. Got: {type(other).__name__}")
         other, shape = tf.convert_to_tensor(other), values_of(x).shape
-        leading = other.shape
-        while leading.rank and leading.rank > 1 and leading[-1] == 1:
-            leading = leading[:-1]
-        if leading.rank and not shape[: leading.rank].is_compatible_with(leading):
+        while (other.shape.rank or 0) > 1 and other.shape[-1] == 1:
+            other = tf.squeeze(other, -1)
+        if other.shape.rank and not shape[: other.shape.rank].is_compatible_with(other.shape):
             raise ValueError(f"The {what} of shape {other.shape} do not fit x of shape {shape}.")
         return other
     if not is_composite(other):
@@ -173,7 +172,7 @@ class Pooled:
         shape = _instance_shape(x if is_composite(x) else self.values) if elementwise else None
         if not (shape and is_composite(x)):
             if key is not None:
-                self.inputs["keys"] = tables.as_key_type(aligned(x, key, "keys"))
+                self.inputs["keys"] = self._keys(x, key, elementwise)
             self.layout = Layout(
                 dtype, shape, False, None if key is None else self.inputs["keys"].dtype
             )
@@ -188,6 +187,14 @@ class Pooled:
                 Layout(dtype, key_dtype=tf.int64) if for_lookup else Layout(dtype, shape, True)
             )
 
+    def _keys(self, x: Any, key: Any, elementwise: bool) -> tf.Tensor:
+        keys = tables.as_key_type(aligned(x, key, "keys"))
+        if None in (keys.shape.rank, self.values.shape.rank):
+            raise ValueError("Statistics per key need tensors of known rank. Use set_shape.")
+        if elementwise and keys.shape.rank != 1:
+            raise ValueError(f"Elementwise statistics need one key a row. Got: {keys.shape}")
+        return keys
+
     def rows(self, result: Result) -> tf.Tensor:
         """Returns the row of a result for each key; 0 for an unseen one."""
         if result not in self._rows:
@@ -198,14 +205,10 @@ class Pooled:
         """Returns an output in a shape that broadcasts against the values."""
         if not self.layout.keyed:
             return result[name]
-        rows, rank = self.rows(result), self.values.shape.rank
-        if self.layout.row_shape:
-            return tf.gather(result[name], tf.reshape(rows, [-1]))
-        if rank is not None and rows.shape.rank not in (None, rank):
-            ones = [1] * max(rank - rows.shape.rank, 0)
-            rows = tf.reshape(
-                rows, tf.concat([tf.shape(rows)[:rank], tf.constant(ones, tf.int32)], 0)
-            )
+        rows = self.rows(result)
+        if not self.layout.row_shape:
+            for _ in range(rows.shape.rank, self.values.shape.rank):
+                rows = tf.expand_dims(rows, -1)
         return tf.gather(result[name], rows)
 
     def like_input(self, x: Any, values: tf.Tensor) -> Any:

@@ -22,6 +22,13 @@ from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 TransformFn = tuple[beam.PCollection, BeamDatasetMetadata]
 
 
+def _one_window(batches: beam.PCollection, label: str) -> beam.PCollection:
+    """An analyzer covers the whole dataset, however that is windowed."""
+    if batches.windowing.is_default():
+        return batches
+    return batches | f"{label}/OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
+
+
 class Analysis:
     def __init__(self, fn: PreprocessingFn, input_format: InputFormat, v1: bool) -> None:
         self.job = Job(fn, input_format, v1, Context.create_base_temp_dir())
@@ -43,14 +50,16 @@ class Analysis:
         phase = calls[0].phase
         step = phases.Reduce(self.job, phase, [call.name for call in calls])
         reduce = beam.ParDo(step, *self._side_inputs(phase))
-        return batches | f"{label}/Reduce" >> reduce.with_output_types(phases.SHARD_TYPE)
+        return _one_window(batches, label) | f"{label}/Reduce" >> reduce.with_output_types(
+            phases.SHARD_TYPE
+        )
 
     def tensors(self, batches: beam.PCollection, call: Call, label: str) -> beam.PCollection:
         """Returns what a user's own analyzer takes."""
         step = phases.Tensors(self.job, call.phase, [call.name])
         arrays = beam.typehints.Tuple[(np.ndarray,) * len(call.inputs)]
         tensors = beam.ParDo(step, *self._side_inputs(call.phase)).with_output_types(arrays)
-        return batches | f"{label}/Tensors" >> tensors
+        return _one_window(batches, label) | f"{label}/Tensors" >> tensors
 
     def apply(self, data: beam.PCollection, ptransform: beam.PTransform, label: str) -> Any:
         return external.apply(data, ptransform, label, self.job.temp_dir)

@@ -3,8 +3,8 @@
 import dataclasses
 import os
 import uuid
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
 
 from tft_compat.beam import process_cache
 from tft_compat.beam.datasets import InputFormat
@@ -15,6 +15,7 @@ from tft_compat.core.recording import Results
 from tft_compat.core.tracing import Plan, Trace
 from tft_compat.saved import loading
 
+T = TypeVar("T")
 # For each earlier phase, or user's analyzer, the names and results of what has finished.
 Finished = Iterable[Iterable[tuple[str, Any]]]
 
@@ -57,6 +58,9 @@ class Job:
     @property
     def input_format(self) -> InputFormat:
         return self._contents.get().input_format
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        return self._contents.cached(key, make)
 
     def analyzer(self, name: str) -> Analyzer:
         analyzer = self.plan.calls[name].analyzer

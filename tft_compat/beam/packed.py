@@ -1,7 +1,8 @@
 """A value that is pickled once, however often Beam pickles the transform that holds it."""
 
 import uuid
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
 
 # Beam has no public way to pickle a value as it pickles the user's own DoFns.
 from apache_beam.internal import pickler
@@ -9,15 +10,27 @@ from apache_beam.internal import pickler
 from tft_compat.beam import process_cache
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Packed(Generic[T]):
-    """Each process unpacks it once. Its `id` can own other entries of the process cache."""
+    """Each process unpacks it once."""
 
     def __init__(self, value: T) -> None:
         self.id = uuid.uuid4().hex
         self._bytes = pickler.dumps(value)
+        self._held: dict[Hashable, Any] = {}
 
     def get(self) -> T:
-        value: T = process_cache.get(self.id, "value", lambda: pickler.loads(self._bytes))
+        value: T = self.cached("value", lambda: pickler.loads(self._bytes))
         return value
+
+    def cached(self, key: Hashable, make: Callable[[], U]) -> U:
+        """Returns what `make` built in this process. It stays for as long as this object does."""
+        if key not in self._held:
+            self._held[key] = process_cache.get(self.id, key, make)
+        made: U = self._held[key]
+        return made
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_held": {}}

@@ -9,7 +9,6 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
-from tft_compat.beam import process_cache
 from tft_compat.beam.evaluator import Evaluator
 from tft_compat.beam.job import Finished, Job
 from tft_compat.core.accumulator import Accumulator
@@ -51,7 +50,7 @@ class _Phase(beam.DoFn):
                 program, wiring, source.reader, tensors, flat, source.batch_size
             ), calls
 
-        return process_cache.get(job.id, (self._phase, self._names), prepare)
+        return job.cached((self._phase, self._names), prepare)
 
     def _summary(self) -> str:
         return f"{len(self._names)} analyzers" if len(self._names) > 1 else self._names[0]

@@ -86,7 +86,7 @@ class _Transform(beam.DoFn):
             loaded = process_cache.peek(path, "exported") or _load(path)
             return _Transformer(*loaded, self._source.get(), metadata.schema)
 
-        return process_cache.get(self._source.id, path, make)
+        return self._source.cached(path, make)
 
     def process(self, batch: pa.RecordBatch, path: str, metadata: DatasetMetadata) -> Iterator[Any]:
         transformer = self._transformer(path, metadata)

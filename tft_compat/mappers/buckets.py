@@ -85,7 +85,9 @@ def bucketize(
         boundaries = _quantiles(pool, x, num_buckets, epsilon, weights)["boundaries"]
         if not elementwise:
             return apply_buckets(x, tf.expand_dims(boundaries, 0))
-        positions = tf.reduce_prod(tf.shape(pool.values)[1:])
+        positions = pool.values.shape[1:].num_elements() or tf.reduce_prod(
+            tf.shape(pool.values)[1:]
+        )
         columns = tf.transpose(tf.reshape(pool.values, [-1, positions]))
         ids = _search(tf.reshape(boundaries, [positions, num_buckets - 1]), columns)
         return _shaped_like(tf.transpose(ids), pool.values)
@@ -105,8 +107,11 @@ def bucketize_per_key(
         pool = Pooled(x, False, key, for_lookup=True)
         result = _quantiles(pool, x, num_buckets, epsilon, weights)
         rows = tf.reshape(pool.rows(result), [-1])
-        keys = tf.size(rows)
-        values = tf.reshape(pool.values, [keys, tf.size(pool.values) // tf.maximum(keys, 1)])
+        axis = pool.inputs["keys"].shape.rank
+        width = pool.values.shape[axis:].num_elements() or tf.reduce_prod(
+            tf.shape(pool.values)[axis:]
+        )
+        values = tf.reshape(pool.values, [tf.size(rows), width])
         ids = _search(tf.gather(result["boundaries"], rows), values)
         ids = _shaped_like(tf.where(rows[:, None] > 0, ids, -1), pool.values)
         annotators.set_domain(ids, 0, num_buckets)

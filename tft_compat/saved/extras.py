@@ -1,5 +1,6 @@
 """What this library stores in a SavedModel's `assets.extra`, which other loaders ignore."""
 
+import hashlib
 import math
 import os
 from typing import Any
@@ -13,6 +14,8 @@ from tft_compat.core.tracing import Plan
 from tft_compat.saved import files
 
 FORMAT_VERSION = 1
+# A larger result is no longer readable, and slow to write.
+_MOST_VALUES = 250_000
 _FOLDER = "assets.extra"
 _MANIFEST = "tft_compat.json"
 _ANALYZERS = "analyzers.json"
@@ -41,6 +44,9 @@ def write(model_dir: str, plan: Plan, results: Results) -> None:
 def _plain(value: Any) -> Any:
     """Returns an array as strict JSON, in which NaN and the infinities are strings."""
     array = np.asarray(value)
+    if array.size > _MOST_VALUES:
+        contents = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+        return f"an array of shape {array.shape}, SHA-256 {hashlib.sha256(contents).hexdigest()}"
     if array.dtype.kind == "f":
         # Through text, so that float32 0.1 is 0.1 and not 0.10000000149.
         short = array.astype(np.float64) if array.size > 10_000 else array.astype(str).astype(float)
