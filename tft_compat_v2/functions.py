@@ -10,11 +10,14 @@ def inline(
     graph_def: tf.compat.v1.GraphDef, values: Mapping[str, Any], fetches: Sequence[str]
 ) -> list[Any]:
     """Copies a graph into the default one, with `values` in place of the tensors they name."""
-    # A tf.function does not register the functions of an imported graph, and its control edges
-    # break TF 1's loops. `as_function` has neither fault.
-    nested = graph_def.library.function or any(node.op == "Merge" for node in graph_def.node)
-    if fetches and nested and tf.inside_function() and all(":" in name for name in fetches):
-        return list(as_function(graph_def, {}, values, fetches)())
+    if fetches and tf.inside_function():
+        # A tf.function's control edges break TF 1's loops and conditions. `as_function` adds none.
+        if all(":" in name for name in fetches) and any(n.op == "Merge" for n in graph_def.node):
+            return list(as_function(graph_def, {}, values, fetches)())
+        if graph_def.library.function:
+            # Unlike wrap_function, a tf.function does not register an imported graph's functions.
+            library = tf.compat.v1.GraphDef(library=graph_def.library, versions=graph_def.versions)
+            tf.compat.v1.wrap_function(lambda: tf.graph_util.import_graph_def(library), [])
     return _imported(graph_def, values, fetches)
 
 

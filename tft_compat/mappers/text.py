@@ -13,13 +13,18 @@ from tft_compat.mappers.sparse import deduplicate_tensor_per_row, left_aligned
 
 @recording.public_mapper
 def ngrams(
-    tokens: tf.SparseTensor, ngram_range: tuple[int, int], separator: str, name: str | None = None
+    tokens: tf.SparseTensor,
+    ngram_range: tuple[int, int],
+    separator: str | None,
+    name: str | None = None,
 ) -> tf.SparseTensor:
     """Returns each row's runs of n tokens, for n in the inclusive range, by start then length."""
     with recording.scope(name, "ngrams"):
         shortest, longest = ngram_range
         if shortest < 1 or longest < shortest:
             raise ValueError(f"Invalid ngram_range: {ngram_range!r}")
+        if separator is None and longest > 1:
+            raise ValueError("N-grams of more than one token need a separator.")
         if not isinstance(tokens, tf.SparseTensor) or tokens.dtype != tf.string:
             raise ValueError("tokens must be a SparseTensor of strings.")
         tokens.shape.assert_has_rank(2)
@@ -29,7 +34,7 @@ def ngrams(
         grams, gram_splits = tf.raw_ops.StringNGrams(
             data=tokens.values,
             data_splits=splits,
-            separator=separator,
+            separator=separator or "",
             ngram_widths=widths,
             left_pad="",
             right_pad="",
@@ -49,7 +54,10 @@ def ngrams(
 
 @recording.public_mapper
 def bag_of_words(
-    tokens: tf.SparseTensor, ngram_range: tuple[int, int], separator: str, name: str | None = None
+    tokens: tf.SparseTensor,
+    ngram_range: tuple[int, int],
+    separator: str | None,
+    name: str | None = None,
 ) -> tf.SparseTensor:
     """Returns each row's distinct `ngrams`."""
     with recording.scope(name, "bag_of_words"):
