@@ -1,4 +1,4 @@
-"""Analyzes and transforms the census training data, then applies the stored result to the test data.
+"""Analyzes and transforms the census data, then applies the stored result to the test split.
 
 python examples/census.py [FOLDER] [--v1] [--output DIR]
 """

@@ -242,7 +242,8 @@ import sys
 import tensorflow as tf
 
 for folder, v1 in zip(sys.argv[1:], (False, True)):
-    signatures = tf.saved_model.load(folder + "/transform_fn", ["transform" if v1 else "serve"]).signatures
+    tags = ["transform" if v1 else "serve"]
+    signatures = tf.saved_model.load(folder + "/transform_fn", tags).signatures
     if v1:
         with tf.Graph().as_default(), tf.compat.v1.Session() as session:
             graph = tf.compat.v1.saved_model.load(session, ["transform"], folder + "/transform_fn")

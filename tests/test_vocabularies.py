@@ -45,7 +45,7 @@ def test_ranking_and_selection(tmp_path, v1, file_format):
         }
 
     rows = rows_of(
-        s="a1 a1 a1 a2 a2 b1 b1 b2 c1".split(),
+        s=["a1", "a1", "a1", "a2", "a2", "b1", "b1", "b2", "c1"],
         w=[0.25] * 7 + [4, 1.5],
         n=[9, 10, 2, 9, 10, 2, -1, -1, -1],
     )

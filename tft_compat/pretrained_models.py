@@ -89,7 +89,7 @@ def apply_function_with_checkpoint(
         if tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS):
             raise ValueError("Models with table init ops are not supported.")
         chosen = {
-            v.ref() for scope in include or [None] for v in tf.compat.v1.global_variables(scope)
+            v.ref() for scope in include or [""] for v in tf.compat.v1.global_variables(scope)
         }
         chosen -= {v.ref() for scope in exclude or [] for v in tf.compat.v1.global_variables(scope)}
         session.run(tf.compat.v1.global_variables_initializer())

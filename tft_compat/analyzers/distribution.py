@@ -8,6 +8,7 @@ an eighth as often as the one below, so no value is thinned more than a dozen ti
 
 import abc
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -161,7 +162,7 @@ class Distribution(Analyzer):
         if (run % _LEVELS).any():
             run, value, weight = _sorted(run - run % _LEVELS, value, weight).values()
         edges = np.searchsorted(run, np.arange(len(state["keys"]) + 1) * _LEVELS).tolist()
-        for start, end in zip(edges, edges[1:], strict=False):
+        for start, end in itertools.pairwise(edges):
             yield value[start:end], weight[start:end]
 
     def of_points(self, state: State, group: np.ndarray, points: np.ndarray) -> State:

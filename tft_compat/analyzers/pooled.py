@@ -106,7 +106,9 @@ def key_file_outputs(filename: str | None) -> list[Output | FileOutput]:
 
 def write_key_file(filename: str, folder: str, keys: np.ndarray, *columns: np.ndarray) -> str:
     """Writes a line for each key: its numbers, joined by commas, then a space and the key."""
-    numbers = np.concatenate([x.reshape(len(keys), -1) for x in columns], 1) if len(keys) else []
+    numbers: Any = (
+        np.concatenate([x.reshape(len(keys), -1) for x in columns], 1) if len(keys) else []
+    )
     scores = pa.array([",".join(map(str, row)) for row in numbers], pa.large_string())
     tokens = groups.as_text(pa.array(keys, pa.int64() if keys.dtype.kind == "i" else pa.binary()))
     return token_files.write_key_file(folder, filename, tokens, scores)

@@ -36,7 +36,7 @@ class Sum(pooled.PooledAnalyzer):
     def conclude(self, state: State) -> dict[str, np.ndarray]:
         dtype, total = self.dtype, exact.rounded(state["sum"])
         if dtype.is_integer and np.abs(total).max(initial=0) >= 2**53:
-            total = np.frompyfunc(int, 1, 1)(state["sum"]).sum(axis=-1)
+            total = np.vectorize(int, [object])(state["sum"]).sum(axis=-1)
             if worst := [n for n in total.flat if not dtype.min <= n <= dtype.max]:
                 raise OverflowError(
                     f"Integer overflow: the sum {worst[0]} does not fit in {dtype.name}. "

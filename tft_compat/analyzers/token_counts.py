@@ -77,7 +77,9 @@ def _totals(keys: pa.Array, labels: np.ndarray | None, weights: np.ndarray) -> S
     if labels is None:
         return {"keys": tokens.keys, "weight": exact.group_sums(tokens, weights)}
     classes = Groups.by(pa.array(labels))
-    pairs = Groups.by(pa.array(np.asarray(tokens.ids, np.int64) * classes.count + classes.ids))
+    pairs = Groups.by(
+        pa.array(np.asarray(tokens.ids, np.int64) * classes.count + np.asarray(classes.ids))
+    )
     assert tokens.keys is not None and classes.keys is not None and pairs.keys is not None
     token, label = np.divmod(pairs.keys.to_numpy(), max(classes.count, 1))
     return {

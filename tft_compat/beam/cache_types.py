@@ -99,7 +99,7 @@ class Entries(Mapping[bytes, Any]):
 
 
 class DatasetCache(NamedTuple):
-    """One dataset's entries by key, and its DatasetCacheMetadata, a PCollection of that, or None."""
+    """One dataset's entries by key, and its DatasetCacheMetadata (or a PCollection, or None)."""
 
     cache_dict: Mapping[bytes, Any]
     metadata: Any

@@ -45,6 +45,8 @@ def _collect(element: Any, key: str) -> None:
 class EmbeddableTransform(beam.PTransform):
     """A transform of tuples that hold PCollections, or lists in their place, beside metadata."""
 
+    pipeline: beam.Pipeline | None
+
     def default_type_hints(self) -> Any:
         # Beam would read the annotations of `expand` as element types, and warn about the tuples.
         return beam.typehints.decorators.IOTypeHints.empty()

@@ -32,7 +32,7 @@ class BatchReader:
 
     def dense_columns(self) -> dict[str, int]:
         """Returns the row length of each column that only dense features read."""
-        dense, others = {}, set()
+        dense, others = {}, set[str]()
         for representation in self.config.tensor_representations.values():
             if representation.HasField("dense_tensor") and _size(representation):
                 dense[representation.dense_tensor.column_name] = _size(representation)

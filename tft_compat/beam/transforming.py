@@ -83,8 +83,8 @@ class _Transform(beam.DoFn):
     def _transformer(self, path: str, metadata: DatasetMetadata) -> _Transformer:
         def make() -> _Transformer:
             # A stored path may be written again, so only this step reuses what it loads there.
-            loaded = process_cache.peek(path, "exported") or _load(path)
-            return _Transformer(*loaded, self._source.get(), metadata.schema)
+            program, wiring = process_cache.peek(path, "exported") or _load(path)
+            return _Transformer(program, wiring, self._source.get(), metadata.schema)
 
         return self._source.cached(path, make)
 

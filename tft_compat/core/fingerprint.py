@@ -108,7 +108,7 @@ class Fingerprints:
     def _captured(self, value: tf.Tensor, may_be_path: bool) -> bytes:
         if value.dtype not in (tf.resource, tf.variant):
             return _contents(value.numpy(), may_be_path)
-        table = self._tables.get(id(value))
+        table: Any = self._tables.get(id(value))
         if hasattr(table, "key_dtype"):
             try:
                 keys, values = tf.raw_ops.LookupTableExportV2(

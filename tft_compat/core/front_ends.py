@@ -1,7 +1,7 @@
 """What a front end must do, and the choice between the two. No other module names them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
@@ -9,16 +9,16 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tft_compat_v1
 import tft_compat_v2
 from tft_compat_v1 import export as _v1_export
+from tft_compat_v1.loader import assets_of as v1_assets
 from tft_compat_v1.program import write_session
 from tft_compat_v1.variables import freeze_session as freeze_variables
-from tft_compat_v1.loader import assets_of as v1_assets
 from tft_compat_v2 import as_function, inline
 from tft_compat_v2.internals import eager_mode
 
 __all__ = ["as_function", "eager_mode", "freeze_variables", "inline", "v1_assets", "write_session"]
 
 T = TypeVar("T")
-GraphDef = tf.compat.v1.GraphDef
+GraphDef: TypeAlias = tf.compat.v1.GraphDef
 # For each feature: its type, and the names of its tensors in tf.nest's order.
 Features = dict[str, tuple[tf.TypeSpec, list[str]]]
 

@@ -154,12 +154,12 @@ class Recording:
         call = self.calls[name] = Call(name, analyzer, {k: t.name for k, t in tensors.items()})
         result = Result(self, call)
         for output in analyzer.outputs():
-            if isinstance(output, FileOutput) and output.filename:
-                if self.files.setdefault(output.filename, result) is not result:
-                    raise ValueError(
-                        f"Two analyzers would write the file {output.filename!r}. Give them names "
-                        "that differ in more than punctuation."
-                    )
+            filename = output.filename if isinstance(output, FileOutput) else None
+            if filename and self.files.setdefault(filename, result) is not result:
+                raise ValueError(
+                    f"Two analyzers would write the file {filename!r}. Give them names that "
+                    "differ in more than punctuation."
+                )
         return result
 
 

@@ -42,7 +42,8 @@ class Trace:
 
     def rewired(self, results: Results) -> "Trace":
         """Binds results without calling the user's function again."""
-        values, files = {}, {}
+        values: dict[str, Any] = {}
+        files: dict[str, str] = {}
         for name, result in results.items():
             call = self.plan.calls[name]
             for output in call.analyzer.outputs():

@@ -116,7 +116,8 @@ def _compute_and_apply(x: Any, default_value: int, num_oov_buckets: int, **optio
         x = with_values(x, tf.strings.regex_replace(tokens, " ", "__SPACE__"))
         reserved = vocabularies.reserved_bytes(options["reserved_tokens"], "text")
         options["reserved_tokens"] = [token.replace(b" ", b"__SPACE__") for token in reserved]
-    result = vocabularies.analyze(x, **options | {"name": None})
+    options["name"] = None
+    result = vocabularies.analyze(x, **options)
     with recording.scope(None, "apply_vocab"):
         return _apply_result(x, result, default_value, num_oov_buckets)
 

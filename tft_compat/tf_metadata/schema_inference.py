@@ -55,7 +55,8 @@ def infer_schema(trace: Trace, final: bool) -> schema_pb2.Schema:
 
 def _evaluated(trace: Trace) -> dict[str, int]:
     """Returns the value of each tensor that an annotation of an output names."""
-    annotations, named = trace.plan.annotations, []
+    annotations = trace.plan.annotations
+    named: list[Any] = []
     for values in trace.plan.values.values():
         named += annotations.domains.get(values, ())[1:2]
         named += annotations.sparse_shapes.get(values) or []
