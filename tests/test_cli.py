@@ -92,7 +92,9 @@ def test_help_and_usage_import_no_tensorflow(args):
 
 
 def test_a_real_process_is_quiet(made, tmp_path):
-    status, out, err = process("upgrade", made / "v1", tmp_path / "new")
+    old = shutil.copytree(made / "v1", tmp_path / "old")
+    status, out, err = process("upgrade", old, tmp_path / "new")
+    shutil.rmtree(old)
     assert (status, err) == (0, "")
     assert out.endswith(f"Equivalent.\nWrote {tmp_path}/new.\n")
     status, out, err = process("diff", tmp_path / "new", made / "moved")
@@ -361,7 +363,7 @@ def test_plain_tensorflow_runs_an_upgrade_of_each_release(release, upgrades, com
     facts = [json.loads(command("inspect", x, "--json")[1]) for x in (STORED / release, new)]
     assert [x["format"] for x in facts] == ["v2" if "v2" in release else "v1", "v2"]
     assert facts[0]["vocabularies"] == facts[1]["vocabularies"]
-    assert facts[0]["outputs"]["tag_ids"]["needs"] == ["tags"]
+    assert [x["outputs"]["tag_ids"]["needs"] for x in facts] == [["tags"], ["tags"]]
     recorded = json.loads((STORED / release / "expected.json").read_text(encoding="utf-8"))
     spec = tft.TFTransformOutput(new).raw_feature_spec()
     examples = list(map(tft.coders.ExampleProtoCoder(spec).encode, recorded["inputs"]))
