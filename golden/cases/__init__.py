@@ -1,8 +1,6 @@
 """Programs that run on either library. Each takes the library as its first argument."""
 
-from cases import departures, empty, keys_and_text, numbers, phases, python_function, vocabularies
+import importlib
 
-CASES = {
-    module.__name__.removeprefix("cases."): module.CASE
-    for module in (numbers, vocabularies, keys_and_text, phases, empty, python_function, departures)
-}
+NAMES = "numbers vocabularies keys_and_text phases empty python_function departures stored"
+CASES = {name: importlib.import_module(f"cases.{name}").CASE for name in NAMES.split()}
