@@ -63,11 +63,11 @@ results = []
 for path in sys.argv[1:]:
     model = tf.saved_model.load(path)
     signature = model.signatures["serving_default"]
-    # Each route names the inputs in its own way.
+    # Each route names the inputs and outputs in its own way.
     by_dtype = {x.dtype: x for x in raw.values()}
     specs = signature.structured_input_signature[1]
     outputs = signature(**{name: by_dtype[spec.dtype] for name, spec in specs.items()})
-    results.append({name: x.numpy().tolist() for name, x in outputs.items()})
+    results.append([outputs[name].numpy().tolist() for name in sorted(outputs)])
 assert "tft_compat" not in sys.modules
 print(json.dumps(results))
 """
@@ -101,12 +101,12 @@ def test_keras_files_reload_in_a_new_process(stored, tmp_path, first, legacy):
 
 
 def test_exports_serve_in_plain_tensorflow(stored, tmp_path):
-    signature = [{name: tf.TensorSpec([None], SPEC[name].dtype, name) for name in RAW}]
     folder = tmp_path / "exports"
     for name, keras, model in each_model(stored, tmp_path):
         model.export(str(folder / f"{name}-export"))
         archive = keras.export.ExportArchive()
         archive.track(model)
+        signature = [{name: tf.TensorSpec([None], SPEC[name].dtype, name) for name in RAW}]
         archive.add_endpoint("serve", model.call, signature)
         archive.write_out(str(folder / f"{name}-archive"))
         tf.saved_model.save(model, str(folder / f"{name}-save"))
@@ -114,7 +114,8 @@ def test_exports_serve_in_plain_tensorflow(stored, tmp_path):
         keras.models.load_model(tmp_path / "m.keras").export(str(folder / f"{name}-reloaded"))
     moved = folder.rename(tmp_path / "moved")
     gc.collect()
-    assert json.loads(run_python(SERVE, *moved.iterdir())) == [EXPECTED] * 8 * len(KERASES)
+    expected = [EXPECTED[name] for name in sorted(EXPECTED)]
+    assert json.loads(run_python(SERVE, *moved.iterdir())) == [expected] * 8 * len(KERASES)
 
 
 @pytest.mark.parametrize("name", ["tf_keras", "m.h5"])

@@ -26,7 +26,7 @@ def to_batches(data: Any, metadata: Any) -> tuple[list[pa.RecordBatch], Layout]:
     if layout is not None and isinstance(data, list | tuple):
         convert = InstancesToArrow(layout.schema).convert
         return [convert(data[i : i + _ROWS]) for i in range(0, len(data), _ROWS)], layout
-    wanted = layout and {*layout.columns, *(feature.name for feature in layout.composites)}
+    wanted = None if layout is None else {*layout.columns, *(f.name for f in layout.composites)}
     table = _as_table(data, wanted)
     if layout is None:
         if not table.num_rows or not table.num_columns:
