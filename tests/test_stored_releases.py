@@ -77,6 +77,8 @@ def flat(columns):
 
 @pytest.fixture(scope="module", params=FOLDERS, ids=lambda path: str(path.relative_to(STORED)))
 def release(request):
+    if request.param.match("tf_transform_rich/1.21.0-v2") and tf.__version__.startswith("2.15"):
+        pytest.skip("TensorFlow 2.15 cannot run the TFRecordDataset op as 2.21 writes it")
     return Release(request.param)
 
 

@@ -38,7 +38,8 @@ def _count_below(*tensors: tf.Tensor) -> list[tf.Tensor]:
 
 def repair(graph_def: GraphDef) -> None:
     added: dict[str, Any] = {}
-    bodies = [(graph_def.node, {}), *((f.node_def, f.ret) for f in graph_def.library.function)]
+    bodies: list[tuple[Any, Any]] = [(graph_def.node, {})]
+    bodies += [(function.node_def, function.ret) for function in graph_def.library.function]
     for nodes, returns in bodies:
         for node in nodes:
             if node.op in _REFERENCE_OPS:
