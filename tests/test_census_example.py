@@ -1,9 +1,13 @@
 import gzip
 import importlib
 import pathlib
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
+import pytest
 import tensorflow as tf
 
 import tft_compat as tft
@@ -32,3 +36,10 @@ def test_the_example_matches_pandas(tmp_path, v1, monkeypatch):
         for _, race in sorted(((n, r) for r, n in train.race.value_counts().items()), reverse=True)
     ]
     np.testing.assert_array_equal(rows["race"], test.race.map(ranked.index))
+
+
+@pytest.mark.skipif(tf.__version__.startswith("2.15."), reason="needs Keras 3")
+def test_the_keras_example_serves_what_it_trained_on():
+    script = pathlib.Path(__file__).parents[1] / "examples/keras_census.py"
+    printed = subprocess.run([sys.executable, script], check=True, stdout=subprocess.PIPE).stdout
+    assert re.search(rb"test: accuracy .* equal the pipeline's in all 300 rows", printed)

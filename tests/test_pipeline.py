@@ -160,6 +160,21 @@ def test_a_changed_file_is_read_again(tmp_path, v1):
         assert session.run(served["ids"]) == [11]
 
 
+@pytest.mark.parametrize("inner_v1", [False, True])
+def test_a_stored_transform_inside_another(tmp_path, v1, inner_v1):
+    run(simple_fn, SPEC, ROWS, inner_v1, out=tmp_path / "inner")
+    inner = tft.TFTransformOutput(tmp_path / "inner")
+
+    def fn(inputs):
+        ids = inner.transform_raw_features(inputs)["s"]
+        return {"ids": ids + 10 * tft.sum(ids)}
+
+    assert run(fn, SPEC, ROWS, v1, out=tmp_path / "outer") == {"ids": [10, 11, 10]}
+    shutil.rmtree(tmp_path / "inner")
+    outer = tft.TFTransformOutput(tmp_path / "outer")
+    assert outer.transform_raw_features({"s": ["world"]})["ids"] == [11]
+
+
 def files_that_hold(folder, text):
     return [p for p in folder.rglob("*") if p.is_file() and text.encode() in p.read_bytes()]
 

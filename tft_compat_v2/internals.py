@@ -17,10 +17,16 @@ _TRACKER_LOCK = threading.RLock()
 
 @contextlib.contextmanager
 def tracking_resources() -> Iterator[list[Any]]:
-    """Collects the tables made in the block. Under init_scope they leave no trace in the graph."""
+    """Collects the tables made in the block, which nothing else keeps alive."""
     tracker = resource.ResourceTracker()
     with _TRACKER_LOCK, resource.resource_tracker_scope(tracker):
         yield tracker.resources
+
+
+def owner(handle: tf.Tensor) -> Any:
+    """Returns the table or other resource whose handle this is, which a model must save."""
+    parent = getattr(handle, "_parent_trackable", lambda: None)()
+    return parent if isinstance(parent, resource.CapturableResource) else None
 
 
 def private_tables() -> contextlib.AbstractContextManager[None]:

@@ -47,7 +47,7 @@ class Tracer:
         root.trackable_objects = [
             x for x in self._objects.values() if isinstance(x, tf.__internal__.tracking.Trackable)
         ]
-        root.resources = _owners(resources, function.captured_inputs)
+        root.resources = list(filter(None, map(internals.owner, function.captured_inputs)))
         program = Program(function, root, keep_alive=(resources, self._objects))
         self._note_hidden_reads(program.captures)
         return program
@@ -134,9 +134,3 @@ def _named(name: str, spec: tf.TypeSpec) -> tf.TypeSpec:
     if isinstance(spec, tf.TensorSpec):
         return tf.TensorSpec(spec.shape, spec.dtype, "inputs_" + re.sub(r"[^A-Za-z0-9]", "_", name))
     return spec
-
-
-def _owners(resources: list[Any], captured: list[tf.Tensor]) -> list[Any]:
-    """Returns one object for each captured handle. A table that wraps another comes after it."""
-    by_handle = {id(r.resource_handle): r for r in reversed(resources)}
-    return [by_handle[id(handle)] for handle in captured if id(handle) in by_handle]

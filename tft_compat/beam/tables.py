@@ -171,5 +171,5 @@ def _convert(
     batches: FlatBatches, columns: Sequence[tuple[Column, pa.Array]], start: int, stop: int
 ) -> pa.RecordBatch:
     return batches.assemble(
-        {column.key: read_parquet._as_lists(column, array[start:stop]) for column, array in columns}
+        {column.key: read_parquet.as_lists(column, array[start:stop]) for column, array in columns}
     )

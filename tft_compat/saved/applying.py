@@ -43,7 +43,7 @@ class _Part:
     graph_def: front_ends.GraphDef
     feeds: dict[str, tf.TensorSpec]
     fetches: list[str]
-    reads_files: bool
+    needs_root: bool
     function: Any = None
 
     @functools.cached_property
@@ -93,10 +93,12 @@ class LoadedTransform:
                 for spec, parts in inputs.values()
                 for part, part_spec in zip(parts, tf.nest.flatten(spec, True), strict=True)
             }
-            paths = {node_of(n) for n, value in self._captures.items() if value.dtype == tf.string}
-            reads_files = any(node.name in paths for node in graph_def.node)
+            owned = {
+                node_of(n) for n, x in self._captures.items() if x.dtype in (tf.string, tf.resource)
+            }
+            needs_root = any(node.name in owned for node in graph_def.node)
             self._parts[key] = _Part(
-                outputs, graph_def, {feed: specs[feed] for feed in feeds}, fetches, reads_files
+                outputs, graph_def, {feed: specs[feed] for feed in feeds}, fetches, needs_root
             )
         return self._parts[key]
 
@@ -150,8 +152,8 @@ class LoadedTransform:
                 "The transform_fn calls Python through apply_pyfunc, which a SavedModel cannot "
                 "serve. Use TensorFlow ops, or save the model as a .keras file."
             )
-        if part.reads_files:
-            # An untracked table is an error, but an untracked file is saved as a mere path.
+        if part.needs_root:
+            # Without the root, a table would be saved unfilled, and a file as a mere path.
             graph.capture(self.root.resource_handle)
 
 

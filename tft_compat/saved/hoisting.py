@@ -26,7 +26,9 @@ class _Table(tf.saved_model.experimental.TrackableResource):
         )
 
     def _destroy_resource(self) -> None:
-        tf.raw_ops.DestroyResourceOp(resource=self.resource_handle, ignore_lookup_error=True)
+        # Not in a saved copy: callers often keep a loaded model's signature, and drop the model.
+        if tf.executing_eagerly():
+            tf.raw_ops.DestroyResourceOp(resource=self.resource_handle, ignore_lookup_error=True)
 
 
 class _Root(_Table):
@@ -39,6 +41,7 @@ class _Root(_Table):
     def __init__(self, before_export: Callable[[], None]) -> None:
         super().__init__(tf.int64, tf.int64)
         self._before_export = before_export
+        # A resource does not track its attributes, and has no public way to be told of one.
         self.owned = self._track_trackable(tf.__internal__.tracking.AutoTrackable(), "owned")
         self.fill: Callable[[], Any] = lambda: None
 

@@ -97,7 +97,7 @@ class _ParquetFormat:
     def _convert_rows(self, arrays: dict[str, pa.Array], start: int, stop: int) -> pa.RecordBatch:
         columns = self._layout.columns
         return self._batches.assemble(
-            {key: _as_lists(column, arrays[key][start:stop]) for key, column in columns.items()}
+            {key: as_lists(column, arrays[key][start:stop]) for key, column in columns.items()}
         )
 
 
@@ -110,7 +110,7 @@ def _open(path: str) -> Iterator[pq.ParquetFile]:
             raise DecodeError(f"{path} cannot be read as Parquet: {error}") from error
 
 
-def _as_lists(column: Column, array: pa.Array) -> pa.LargeListArray:
+def as_lists(column: Column, array: pa.Array) -> pa.LargeListArray:
     if not list_arrays.is_list(array.type):
         return list_arrays.from_cells(_cast(column, array))
     offsets, values = list_arrays.split(array)
