@@ -2,7 +2,6 @@
 
 import os
 import pathlib
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -28,32 +27,12 @@ def check_apart(old: str, new: str) -> None:
 
 
 def rewrite(old: Directory, scratch: str) -> Directory:
-    """Writes the v2 directory under `scratch`, and opens it.
-
-    No output may come to need more inputs: a server has no label to give. A graph that is copied
-    as one call ties them all together, so such a one is copied in parts.
-    """
-    for number, apply in enumerate((Directory.__call__, _in_parts)):
-        new = _written(old, apply, os.path.join(scratch, str(number)))
-        if new.needs == old.needs:
-            return new
-    raise ValueError(f"Cannot rewrite {old.path} so that each output needs the same inputs.")
-
-
-def _in_parts(old: Directory, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    outputs: dict[str, Any] = {}
-    for needs in sorted(set(map(tuple, old.needs.values()))):
-        results = old({name: inputs[name] for name in needs})
-        outputs |= {name: x for name, x in results.items() if tuple(old.needs[name]) == needs}
-    return outputs
-
-
-def _written(old: Directory, apply: Callable[..., dict[str, Any]], scratch: str) -> Directory:
+    """Writes the v2 directory under `scratch`, and opens it."""
     tracer = front_ends.tracer_type(force_tf_compat_v1=False)()
 
     def transform_fn(inputs: dict[str, Any]) -> dict[str, Any]:
         tracer.once(lambda: old.transform.root, "tables")
-        return dict(apply(old, inputs))
+        return dict(old(inputs))
 
     model_dir = os.path.join(scratch, directory.TRANSFORM_FN)
     tracer.trace(transform_fn, old.inputs).export(model_dir)
@@ -69,7 +48,11 @@ def _written(old: Directory, apply: Callable[..., dict[str, Any]], scratch: str)
             metadata_io.write_metadata(old.raw_metadata, raw)
     metadata_dir = os.path.join(scratch, directory.TRANSFORMED_METADATA)
     directory.write_metadata(old.output.transformed_metadata, old.asset_map, metadata_dir)
-    return Directory(scratch)
+    new = Directory(scratch)
+    # Rows that have every feature would not show this, but a server has no label to give.
+    if new.needs != old.needs:
+        raise ValueError(f"Cannot rewrite {old.path} so that each output needs the same inputs.")
+    return new
 
 
 def _copy_missing(source: str, target: str) -> None:
