@@ -26,6 +26,7 @@ def preprocessing_fn(f):
     ids = tft.compute_and_apply_vocabulary(f["s"], weights=f["w"], top_k=100, num_oov_buckets=3)
     return {
         "ids": ids,
+        "late_shape": tf.one_hot(ids % 2, tf.cast(tft.max(ids % 2), tf.int32) + 1),
         "second_phase": tft.scale_to_z_score(ids),
         "bucket": tft.bucketize(f["x"], 50),
         "keyed": tft.bucketize_per_key(f["x"], f["s"], 4),

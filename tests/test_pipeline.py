@@ -313,6 +313,21 @@ def test_any_feature_name_reaches_the_serving_signature(tmp_path):
     assert np.ravel(served).tolist() == [0, 1, 2, 3, 4]
 
 
+def test_repeated_strings_in_large_batches(v1):
+    def fn(inputs):
+        return {
+            "s": inputs["s"],
+            "id": tft.compute_and_apply_vocabulary(inputs["s"]),
+            "z": tft.scale_to_0_1_per_key(inputs["x"], inputs["s"]),
+        }
+
+    tokens = [b"%03d" % (i % 300) for i in range(3000)]
+    out = run(fn, {"s": TEXT, "x": FLOAT}, rows_of(s=tokens, x=range(3000)), v1)
+    assert out["s"] == tokens
+    assert out["id"] == [299 - i % 300 for i in range(3000)]
+    assert out["z"] == pytest.approx([i // 300 / 9 for i in range(3000)])
+
+
 def test_excluded_outputs_need_no_inputs(tmp_path, v1):
     with tft_beam.Context(tmp_path, force_tf_compat_v1=v1):
         transform_fn = (ROWS, METADATA) | tft_beam.AnalyzeDataset(simple_fn)

@@ -10,6 +10,7 @@ from tft_compat_v1.export import SIGNATURE, TAG
 from tft_compat_v1.program import Features, Program
 from tft_compat_v1.variables import freeze
 
+_TF_2_1_GRAPH_VERSION = 175
 _SPARSE_PARTS = ("indices", "values", "dense_shape")
 
 
@@ -24,9 +25,11 @@ def load(
     graph_def = meta_graph.graph_def
     assets = assets_of(meta_graph, path)
     for node in graph_def.node:
-        # Old shapes and placements describe the machine and the TensorFlow that wrote them.
+        # A placement describes the machine that wrote it.
         node.device = ""
-        node.attr.pop("_output_shapes", None)
+        if graph_def.versions.producer < _TF_2_1_GRAPH_VERSION:
+            # TensorFlow now infers other shapes for some ops, and would refuse these.
+            node.attr.pop("_output_shapes", None)
         if node.name in assets:
             node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(assets[node.name]))
     _freeze_variables(graph_def, path)

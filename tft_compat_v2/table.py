@@ -29,6 +29,10 @@ class Table(tf.saved_model.experimental.TrackableResource):
         self._fill(self.resource_handle, tf.convert_to_tensor(self._source))
 
     def _destroy_resource(self) -> None:
-        # Not in a saved copy: callers often keep a loaded model's signature, and drop the model.
-        if tf.executing_eagerly():
-            tf.raw_ops.DestroyResourceOp(resource=self.resource_handle, ignore_lookup_error=True)
+        tf.raw_ops.DestroyResourceOp(resource=self.resource_handle, ignore_lookup_error=True)
+
+    def _trackable_children(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        children: dict[str, Any] = super()._trackable_children(*args, **kwargs)
+        # Not for a saved copy: callers often keep a loaded model's signature, and drop the model.
+        children.pop("_destroy_resource", None)
+        return children

@@ -11,8 +11,10 @@ from tft_compat.core.analyzer import Column, State
 
 
 def as_keys(column: Column) -> pa.Array:
-    """Returns strings as they are, and integers as a flat Arrow array."""
-    return column if isinstance(column, pa.Array) else pa.array(column.ravel().astype(np.int64))
+    """Returns strings or integers as a plain, flat Arrow array."""
+    if isinstance(column, pa.Array):
+        return column.cast(pa.large_binary()) if isinstance(column, pa.DictionaryArray) else column
+    return pa.array(column.ravel().astype(np.int64))
 
 
 def as_text(keys: pa.Array) -> pa.Array:

@@ -33,11 +33,13 @@ class TokenCounts(Analyzer):
         counts: np.ndarray | None = None,
     ) -> State:
         """With `counts`, the tokens are already distinct."""
-        keys = groups.as_keys(tokens)
         if weights is None and labels is None:
             if counts is None:
-                keys, counts = pc.value_counts(keys).flatten()
-            return {"keys": keys, "weight": np.asarray(counts).astype(np.float64)[:, None]}
+                plain = tokens if isinstance(tokens, pa.Array) else groups.as_keys(tokens)
+                tokens, counts = pc.value_counts(plain).flatten()
+            weight = np.asarray(counts).astype(np.float64)[:, None]
+            return {"keys": groups.as_keys(tokens), "weight": weight}
+        keys = groups.as_keys(tokens)
         weights = np.ones(len(keys)) if weights is None else spread(weights, len(keys), "weights")
         if not np.isfinite(weights).all():
             bad = weights[~np.isfinite(weights)][0]

@@ -17,6 +17,7 @@ _TARGET_ROWS = 1 << 16
 # Dicts take far more memory than their values do.
 _TARGET_DICT_BYTES = 4 << 20
 _FIRST_DICT_ROWS = 256
+_STRINGS = (pa.binary(), pa.large_binary(), pa.string(), pa.large_string())
 
 
 class _Gather(beam.DoFn):
@@ -49,6 +50,7 @@ class GatherDicts(_Gather):
         self._fixed = size is not None
         self._size = size or _FIRST_DICT_ROWS
 
+    @beam.typehints.no_annotations
     def process(self, row: Any) -> list[pa.RecordBatch] | None:
         self._held.append(row)
         return [self._release()] if len(self._held) >= self._size else None
@@ -71,6 +73,7 @@ class GatherBatches(_Gather):
         super().start_bundle()
         self._rows = self._bytes = 0
 
+    @beam.typehints.no_annotations
     def process(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         if not isinstance(batch, pa.RecordBatch):
             raise TypeError(
@@ -102,15 +105,23 @@ class GatherBatches(_Gather):
 
 
 def _compacted(batch: pa.RecordBatch, dense: Mapping[str, int]) -> pa.RecordBatch:
-    """Drops the offsets of dense columns, which halves what a runner stores between passes."""
+    """Drops dense columns' offsets and repeated strings: most of what a runner would store."""
     columns = batch.columns
     for i, name in enumerate(batch.schema.names):
         if name in dense and has_length(columns[i], dense[name]):
             values = columns[i].flatten()
-            if values.type == pa.large_binary() and values.nbytes < 2**31:
-                values = values.cast(pa.binary())
+            if values.type in _STRINGS and not values.null_count:
+                values = _without_repeats(values.cast(pa.large_binary()))
             columns[i] = pa.FixedSizeListArray.from_arrays(values, dense[name])
     return pa.RecordBatch.from_arrays(columns, batch.schema.names)
+
+
+def _without_repeats(strings: pa.Array) -> pa.Array:
+    encoded = strings.dictionary_encode()
+    if len(encoded.dictionary) > len(strings) // 2:
+        return strings
+    indices = encoded.indices.to_numpy().astype(np.min_scalar_type(-len(encoded.dictionary)))
+    return pa.DictionaryArray.from_arrays(indices, encoded.dictionary)
 
 
 def has_length(column: pa.Array, length: int) -> bool:

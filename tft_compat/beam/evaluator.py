@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfx_bsl.tfxio import tensor_adapter
 from tfx_bsl.tfxio.tensor_representation_util import GetSourceColumnsFromTensorRepresentation
 
-from tft_compat.beam import batching
+from tft_compat.beam import batching, threads
 from tft_compat.core.front_ends import Program
 from tft_compat.core.subgraph import Subgraph, parts_of
 from tft_compat.core.wiring import Wiring
@@ -70,13 +70,20 @@ class BatchReader:
         values = column.flatten()
         if values.null_count:
             raise ValueError(f"Feature {name!r} has a null among the values of a row.")
+        if isinstance(values, pa.DictionaryArray) and len(values.dictionary) < len(values):
+            return values
         return values.cast(pa.large_binary()) if self.specs[name].dtype == tf.string else values
 
     def arrays(self, batch: pa.RecordBatch, name: str) -> list[np.ndarray]:
         """Returns a feature's arrays in tf.nest's order."""
         spec, values = self.specs[name], self.flat_values(batch, name)
         if values is not None and isinstance(spec, tf.TensorSpec):
-            return [values.to_numpy(zero_copy_only=False).reshape(batch.num_rows, *spec.shape[1:])]
+            if isinstance(values, pa.DictionaryArray):
+                # One Python object for each distinct string, not for each value.
+                flat = values.dictionary.to_numpy(zero_copy_only=False)[values.indices.to_numpy()]
+            else:
+                flat = values.to_numpy(zero_copy_only=False)
+            return [flat.reshape(batch.num_rows, *spec.shape[1:])]
         schema, adapter = self._adapters.get(name, (None, None))
         if adapter is None or schema != batch.schema:
             # A source may drop or reorder columns that the config lists.
@@ -115,10 +122,12 @@ class Evaluator:
         self._runner = Subgraph(program, wiring, given).runner(computed)
         self._rows = batch_size or self._runner.max_rows
 
-    def slices(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        return batching.slices(batch, self._rows)
+    def __call__(self, batch: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, dict[str, Any]]]:
+        """Yields each slice of the batch, and its tensors by name."""
+        pieces = list(batching.slices(batch, self._rows))
+        return zip(pieces, threads.map_in_order(self._evaluate, pieces), strict=True)
 
-    def __call__(self, batch: pa.RecordBatch) -> dict[str, Any]:
+    def _evaluate(self, batch: pa.RecordBatch) -> dict[str, Any]:
         features: dict[str, Sequence[np.ndarray]] = {}
 
         def array(tensor: str) -> np.ndarray:

@@ -4,6 +4,7 @@ import collections
 import os
 from typing import Any
 
+import apache_beam as beam
 import tensorflow as tf
 
 from tft_compat.beam import common, process_cache
@@ -16,6 +17,7 @@ from tft_compat.tf_metadata import metadata_io, schema_inference
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 
 
+@beam.typehints.no_annotations
 def export(
     _: bytes, job: Job, options: tf.saved_model.SaveOptions | None, *finished: Any
 ) -> tuple[str, DatasetMetadata]:

@@ -9,15 +9,17 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
+from tft_compat.beam import threads
 from tft_compat.beam.evaluator import Evaluator
 from tft_compat.beam.job import Finished, Job
-from tft_compat.core.accumulator import Accumulator
+from tft_compat.core.accumulator import Accumulator, ShardedAccumulator
 from tft_compat.core.analyzer import Analyzer, State
 from tft_compat.core.recording import Call
 
 # Caches hold states by shard, so changing this number changes their format.
 SHARDS = 16
 _FLUSH_BYTES = 256 << 20
+_THREADED_BYTES = 4 << 20
 _LOGGER = logging.getLogger("tft_compat")
 
 Shard = tuple[tuple[str, int], State]
@@ -60,13 +62,13 @@ class Reduce(_Phase):
     """Folds batches into each analyzer's state, and emits the states by shard."""
 
     def start_bundle(self) -> None:
-        self._totals: dict[str, Accumulator] = {}
+        self._totals: dict[str, ShardedAccumulator] = {}
 
+    @beam.typehints.no_annotations
     def process(self, batch: pa.RecordBatch, *finished: Any) -> Iterator[Shard]:
         evaluator, calls = self._prepared(finished)
         analyzers = self._job.plan.calls
-        for piece in evaluator.slices(batch):
-            tensors = evaluator(piece)
+        for _, tensors in evaluator(batch):
             for call in calls:
                 analyzer = analyzers[call.name].analyzer
                 assert isinstance(analyzer, Analyzer)
@@ -75,7 +77,7 @@ class Reduce(_Phase):
                     state = analyzer.summarize(**columns)
                 except ValueError as error:
                     raise ValueError(f"Analyzer {call.name!r}: {error}") from error
-                self._totals.setdefault(call.name, Accumulator(analyzer)).add(state)
+                self._totals.setdefault(call.name, ShardedAccumulator(analyzer, SHARDS)).add(state)
             if sum(total.nbytes for total in self._totals.values()) > _FLUSH_BYTES:
                 yield from self._flush()
 
@@ -85,22 +87,22 @@ class Reduce(_Phase):
     def _flush(self) -> Iterator[Shard]:
         while self._totals:
             name, total = self._totals.popitem()
-            state = total.total()
-            shards = self._job.analyzer(name).split(state, SHARDS)
-            if shards is None:
+            run = threads.map_in_order if total.nbytes > _THREADED_BYTES else map
+            if not total.split_rest():
                 # Any shard will do, and a spread keeps many bundles from meeting on one worker.
-                yield (name, random.SystemRandom().randrange(SHARDS)), state
-            else:
-                yield from (((name, i), s) for i, s in enumerate(shards) if len(s["keys"]) or not i)
+                yield (name, random.SystemRandom().randrange(SHARDS)), total.unsplit.total()
+            for number, state in enumerate(run(Accumulator.total, total.shards)):
+                if len(state["keys"]) or not number:
+                    yield (name, number), state
 
 
 class Tensors(_Phase):
     """Emits the inputs of one analyzer as tuples of arrays."""
 
+    @beam.typehints.no_annotations
     def process(self, batch: pa.RecordBatch, *finished: Any) -> Iterator[tuple[Any, ...]]:
         evaluator, (call,) = self._prepared(finished)
-        for piece in evaluator.slices(batch):
-            tensors = evaluator(piece)
+        for _, tensors in evaluator(batch):
             yield tuple(tensors[name] for name in call.inputs.values())
 
 
@@ -112,11 +114,13 @@ def merge_shard(group: tuple[tuple[str, int], Iterable[State]], job: Job) -> Sha
     return key, total.total()
 
 
+@beam.typehints.no_annotations
 def _prune(group: tuple[tuple[str, int], Iterable[State]], job: Job) -> tuple[str, State]:
     (name, _), state = merge_shard(group, job)
     return name, job.analyzer(name).prune(state)
 
 
+@beam.typehints.no_annotations
 def _finish(group: tuple[str, Iterable[State]], job: Job) -> tuple[str, dict[str, Any]]:
     name, shards = group
     analyzer = job.analyzer(name)

@@ -56,8 +56,7 @@ class _Transformer:
         }
         self.evaluator = Evaluator(program, wiring, source.reader, tensors, flat, source.batch_size)
 
-    def __call__(self, batch: pa.RecordBatch, check_left_aligned: bool) -> pa.RecordBatch:
-        tensors = self.evaluator(batch)
+    def to_arrow(self, tensors: dict[str, Any], check_left_aligned: bool) -> pa.RecordBatch:
         outputs = {
             name: feature_of(spec, [tensors[part] for part in parts])
             for name, (spec, parts) in self._outputs.items()
@@ -88,10 +87,11 @@ class _Transform(beam.DoFn):
 
         return self._source.cached(path, make)
 
+    @beam.typehints.no_annotations
     def process(self, batch: pa.RecordBatch, path: str, metadata: DatasetMetadata) -> Iterator[Any]:
         transformer = self._transformer(path, metadata)
-        for piece in transformer.evaluator.slices(batch):
-            output = transformer(piece, check_left_aligned=not self._as_batches)
+        for piece, tensors in transformer.evaluator(batch):
+            output = transformer.to_arrow(tensors, check_left_aligned=not self._as_batches)
             common.count("transform_output_rows", output.num_rows)
             columns, constants = _passthrough(piece, self._passthrough_keys, output)
             if self._as_batches:

@@ -4,6 +4,7 @@ from tft_compat.core.analyzer import Analyzer, State
 
 _PENDING_BYTES = 8 << 20
 _PENDING_STATES = 256
+_UNSPLIT_BYTES = 2 << 20
 
 
 class Accumulator:
@@ -27,6 +28,36 @@ class Accumulator:
         self._states = [merged]
         self.nbytes = self._merged_bytes = _nbytes(merged)
         return merged
+
+
+class ShardedAccumulator:
+    """Splits large states before it merges them: a shard's keys fit in the processor's cache."""
+
+    def __init__(self, analyzer: Analyzer, count: int) -> None:
+        self._analyzer, self._count = analyzer, count
+        self.unsplit = Accumulator(analyzer)
+        # Empty for as long as nothing was split, and always for an analyzer without keys.
+        self.shards: list[Accumulator] = []
+
+    @property
+    def nbytes(self) -> int:
+        return self.unsplit.nbytes + sum(shard.nbytes for shard in self.shards)
+
+    def add(self, state: State) -> None:
+        if _nbytes(state) < _UNSPLIT_BYTES or not self._split(state):
+            self.unsplit.add(state)
+
+    def split_rest(self) -> bool:
+        """Moves everything into `shards`, if the analyzer has keys."""
+        return self._split(self.unsplit.total()) if self.unsplit.nbytes or not self.shards else True
+
+    def _split(self, state: State) -> bool:
+        parts = self._analyzer.split(state, self._count)
+        if parts is not None:
+            self.shards = self.shards or [Accumulator(self._analyzer) for _ in parts]
+            for shard, part in zip(self.shards, parts, strict=True):
+                shard.add(part)
+        return parts is not None
 
 
 def _nbytes(state: State) -> int:

@@ -36,6 +36,7 @@ class _Encode(beam.DoFn):
         self._rows = ExampleProtoCoder(metadata)
         self._batches = ExampleBatchEncoder(metadata)
 
+    @beam.typehints.no_annotations
     def process(self, element: Any) -> Any:
         if isinstance(element, Mapping):
             return [self._rows.encode(element)]
