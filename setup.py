@@ -40,6 +40,7 @@ setuptools.setup(
             "tensorflow==2.15.*",
             "tf-keras==2.15.*",
             "tensorflow-metadata==1.15.*",
+            "tensorflow-serving-api==2.15.*",
             "tfx-bsl==1.15.*",
             "apache-beam==2.72.*",
             # tfx-bsl 1.15 imports it without declaring it.

@@ -97,7 +97,7 @@ def cache(b: Bench) -> Job:
         with beam.Pipeline(runner="FnApiRunner") as p, b.context():
             new = p | beam.Create(rows)
             data = {key: None if i < cached else new for i, key in enumerate(keys)}
-            old = p | caching.ReadAnalysisCacheFromFS(folder, keys) if cached else None
+            old = p | caching.ReadAnalysisCacheFromFS(folder, keys) if cached else {}
             analyze = b.tft_beam.AnalyzeDatasetWithCache(b.census_fn())
             types = {name: CENSUS_TYPES[name] for name in ("age", "education", "occupation")}
             _, entries = (data, old, b.metadata(types)) | analyze

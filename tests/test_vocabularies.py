@@ -200,3 +200,10 @@ def test_bad_options(options, message):
             {"s": TEXT},
             [{"s": "a"}],
         )
+
+
+def test_apply_vocabulary_outside_a_preprocessing_fn(tmp_path):
+    (tmp_path / "own").write_text("7\n5\n")
+    for tokens in (["5", "6"], [5, 6]):
+        ids = tft.apply_vocabulary(tf.constant(tokens), tmp_path / "own", num_oov_buckets=1)
+        assert ids.numpy().tolist() == [1, 2]

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 # Named arrays. Nothing else may be in a state, so that the cache can store one without pickle.
 State = dict[str, Any]
-# An input batch: a NumPy array of numbers, or a flat Arrow array of strings, maybe dictionary-encoded.
+# An input batch: a NumPy array of numbers, or flat Arrow strings, maybe dictionary-encoded.
 Column = np.ndarray | pa.Array
 
 

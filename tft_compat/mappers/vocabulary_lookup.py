@@ -1,5 +1,6 @@
 """Turns tokens into their ids in a vocabulary."""
 
+import os
 import re
 from collections.abc import Callable
 from typing import Any
@@ -75,7 +76,7 @@ def apply_vocabulary(
     vocabulary's. `lookup_fn(x, path)` replaces the lookup, and returns the ids and the table size.
     """
     token_files.check_format(file_format)
-    path, trace = deferred_vocab_filename_tensor, recording.current()
+    path, trace = deferred_vocab_filename_tensor, recording.current_or_none()
     with recording.scope(name, "apply_vocab"):
         dtype = values_of(x).dtype
         if dtype != tf.string and not dtype.is_integer:
@@ -83,11 +84,14 @@ def apply_vocabulary(
         if lookup_fn is not None:
             ids, size = lookup_fn(x, path)
             return _annotated(ids, size, default_value, num_oov_buckets)
-        for exposed, result in trace.exposed:
+        for exposed, result in trace.exposed if trace else ():
             if exposed is path and isinstance(result.analyzer, vocabularies.Vocabulary):
                 return _apply_result(x, result, default_value, num_oov_buckets)
         keys = tables.as_key_type(values_of(x))
-        table = tables.file_table(_own_file(trace, path), keys.dtype, file_format, False)
+        if trace:
+            table = tables.file_table(_own_file(trace, path), keys.dtype, file_format, False)
+        else:
+            table = _standalone_table(_known(path), keys.dtype, file_format)
         size = tf.raw_ops.LookupTableSizeV2(table_handle=table)
         ids = _lookup(keys, table, size, default_value, num_oov_buckets)
         return _annotated(with_values(x, ids), size, default_value, num_oov_buckets)
@@ -97,12 +101,27 @@ def _own_file(trace: recording.Recording, path: Any) -> tf.Tensor:
     """Makes a file that the user names part of the model. An analyzer's file already is."""
     if any(path is exposed for exposed, _ in trace.exposed):
         return path
-    path = path.asset_path if isinstance(path, tf.saved_model.Asset) else path
     if tf.is_symbolic_tensor(path) and path.op.type != "Const":
         return path
-    known = np.asarray(tf.get_static_value(path), object).item() if tf.is_tensor(path) else path
     with trace.tracer.graph.as_default():
-        return trace.tracer.file(tf.compat.as_str(tf.compat.path_to_str(known)))
+        return trace.tracer.file(_known(path))
+
+
+def _known(path: Any) -> str:
+    path = path.asset_path if isinstance(path, tf.saved_model.Asset) else path
+    known = np.asarray(tf.get_static_value(path), object).item() if tf.is_tensor(path) else path
+    return os.fsdecode(known)
+
+
+def _standalone_table(path: str, dtype: tf.DType, file_format: str) -> tf.Tensor:
+    """Outside a preprocessing_fn there is no model to save the file with, so it is read now."""
+    tokens = (
+        token_files.read(path) if file_format == "text" else token_files.read_records(path, "GZIP")
+    )
+    with tf.init_scope():
+        keys = tf.constant(tokens if dtype == tf.string else list(map(int, tokens)), dtype)
+        initializer = tf.lookup.KeyValueTensorInitializer(keys, np.arange(len(tokens)))
+        return tf.lookup.StaticHashTable(initializer, -1).resource_handle
 
 
 def _compute_and_apply(x: Any, default_value: int, num_oov_buckets: int, **options: Any) -> Any:
