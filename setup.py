@@ -8,6 +8,37 @@ import setuptools
 HERE = pathlib.Path(__file__).parent
 VERSION = re.findall(r'__version__ = "(.+)"', (HERE / "tft_compat/__init__.py").read_text())[0]
 
+# tfx-bsl 1.15 needs apache-beam[gcp] and protobuf 4. These are the last releases that allow both;
+# without the bounds, pip searches for them for more than ten minutes.
+PROTOBUF_4 = [
+    "cloud-sql-python-connector<=1.22.0",
+    "envoy-data-plane<=0.2.6",
+    "google-api-core[grpc]<=2.30.3",
+    "google-cloud-aiplatform<=1.165.1",
+    "google-cloud-bigquery-storage<=2.39.0",
+    "google-cloud-bigquery<=3.47.2",
+    "google-cloud-bigtable<=2.39.0",
+    "google-cloud-build<=3.37.0",
+    "google-cloud-core<=2.9.2",
+    "google-cloud-datastore<=2.25.0",
+    "google-cloud-dlp<=3.38.0",
+    "google-cloud-kms<=3.14.0",
+    "google-cloud-language<=2.21.0",
+    "google-cloud-monitoring<=2.31.0",
+    "google-cloud-pubsub<=2.39.0",
+    "google-cloud-recommendations-ai<=0.10.18",
+    "google-cloud-resource-manager<=1.18.0",
+    "google-cloud-secret-manager<=2.29.0",
+    "google-cloud-spanner<=3.68.0",
+    "google-cloud-videointelligence<=2.20.0",
+    "google-cloud-vision<=3.15.0",
+    "googleapis-common-protos[grpc]<=1.75.0",
+    "grpc-google-iam-v1<=0.14.4",
+    "grpcio-status<=1.62.3",
+    "proto-plus<=1.28.2",
+    "protobuf<5",
+]
+
 
 def stacks(name: str) -> str:
     """Allows the releases of the default stack (.21) and of the Estimator stack (.15) only."""
@@ -39,12 +70,17 @@ setuptools.setup(
         "estimator": [
             "tensorflow==2.15.*",
             "tf-keras==2.15.*",
+            "tensorboard==2.15.*",
             "tensorflow-metadata==1.15.*",
             "tensorflow-serving-api==2.15.*",
             "tfx-bsl==1.15.*",
-            "apache-beam==2.72.*",
+            "apache-beam[gcp]==2.72.*",
             # tfx-bsl 1.15 imports it without declaring it.
             "dill",
+            "numpy<2",
+            "pandas<2",
+            "pyarrow==10.*",
+            *PROTOBUF_4,
         ],
         "test": ["hypothesis", "pandas", "pytest", "pytest-xdist", "scikit-learn", "scipy"],
         "lint": ["import-linter", "mypy", "ruff"],
