@@ -21,6 +21,9 @@ def test_signature(name):
     found = functools.reduce(
         getattr, path.split("."), importlib.import_module(f"tft_compat{module}")
     )
+    if path == "TransformFeaturesLayer":
+        # Python 3.10 would report the arguments of Keras's __new__.
+        found = functools.partial(found.__init__, None)
     parameters = [
         p.replace(annotation=p.empty)
         for p in inspect.signature(found).parameters.values()
