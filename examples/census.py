@@ -3,7 +3,6 @@
 python examples/census.py [FOLDER] [--v1] [--output DIR]
 """
 
-import argparse
 import pathlib
 import tempfile
 from typing import Any
@@ -65,13 +64,7 @@ def transform(train: str, test: str, output: pathlib.Path, v1: bool) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "folder", nargs="?", help="holds adult.data and adult.test; default: a sample"
-    )
-    parser.add_argument(
-        "--v1", action="store_true", help="use the placeholder and Session front end"
-    )
+    parser = census_data.parser(__doc__)
     parser.add_argument("--output", type=pathlib.Path, help="keep the results in this folder")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

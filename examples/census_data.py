@@ -3,6 +3,7 @@
 The data set is by Barry Becker and Ronny Kohavi, from the UCI Machine Learning Repository.
 """
 
+import argparse
 import pathlib
 import random
 
@@ -71,3 +72,15 @@ def write_sample(folder: pathlib.Path, rows: int = 600) -> None:
     (folder / "adult.data").write_text("".join(f"{line()}\n" for _ in range(rows)) + "\n")
     test = "".join(f"{line()}.\n" for _ in range(rows // 2))
     (folder / "adult.test").write_text(f"|A made-up sample\n{test}\n")
+
+
+def parser(description: str) -> argparse.ArgumentParser:
+    """Returns a parser of the arguments that every census example takes."""
+    result = argparse.ArgumentParser(description=description.splitlines()[0])
+    result.add_argument(
+        "folder", nargs="?", help="holds adult.data and adult.test; default: a sample"
+    )
+    result.add_argument(
+        "--v1", action="store_true", help="use the placeholder and Session front end"
+    )
+    return result

@@ -6,7 +6,6 @@ It needs `pip install tft_compat[estimator]`. A new process then serves a raw Ex
 export alone, after the transform's directory has been removed.
 """
 
-import argparse
 import os
 import pathlib
 import subprocess
@@ -63,13 +62,7 @@ def first_example(path: str) -> bytes:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "folder", nargs="?", help="holds adult.data and adult.test; default: a sample"
-    )
-    parser.add_argument(
-        "--v1", action="store_true", help="use the placeholder and Session front end"
-    )
+    parser = census_data.parser(__doc__)
     parser.add_argument(
         "--export", type=pathlib.Path, help="keep the exported model in this folder"
     )

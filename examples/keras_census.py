@@ -3,7 +3,6 @@
 python examples/keras_census.py [FOLDER] [--v1] [--output DIR]
 """
 
-import argparse
 import pathlib
 import shutil
 import subprocess
@@ -87,13 +86,7 @@ def read_back(output: tft.TFTransformOutput, pattern: pathlib.Path) -> dict[str,
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "folder", nargs="?", help="holds adult.data and adult.test; default: a sample"
-    )
-    parser.add_argument(
-        "--v1", action="store_true", help="use the placeholder and Session front end"
-    )
+    parser = census_data.parser(__doc__)
     parser.add_argument("--output", type=pathlib.Path, help="keep census.keras in this folder")
     args = parser.parse_args()
     keras.utils.set_random_seed(0)

@@ -17,7 +17,7 @@ from cases import CASES
 from cases.case import EXPECTED
 
 from tft_compat.comparison import assets, description
-from tft_compat.testing import snapshot
+from tft_compat.testing import golden_file
 
 
 def analyze(case, metadata, folder):
@@ -75,7 +75,7 @@ def record(case, folder):
         ),
         assets=assets.read_all(output.transform_savedmodel_dir),
     )
-    return snapshot.Snapshot.of(described, inputs, outputs)
+    return golden_file.Golden.of(described, inputs, outputs)
 
 
 def main(names):
@@ -85,7 +85,7 @@ def main(names):
         )
     for name in names or CASES:
         with tempfile.TemporaryDirectory() as folder:
-            snapshot.write(str(EXPECTED / name), record(CASES[name], folder))
+            golden_file.write(str(EXPECTED / name), record(CASES[name], folder))
         print(f"Recorded {name}")
 
 

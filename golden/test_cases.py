@@ -16,7 +16,7 @@ from tfx_bsl.tfxio.tensor_representation_util import InferTensorRepresentationsF
 import tft_compat as tft
 from tft_compat.comparison import DEFAULT_RTOL, diff
 from tft_compat.comparison.directory import Directory
-from tft_compat.testing import checks, snapshot
+from tft_compat.testing import checks, golden_file
 
 
 def from_csv(rows, metadata):
@@ -64,7 +64,7 @@ WAYS_IN = {
 
 def expected(name):
     """The recorded golden, with the right value at each departure."""
-    golden = snapshot.read(str(EXPECTED / name))
+    golden = golden_file.read(str(EXPECTED / name))
     assert golden is not None, f"Record it: python golden/record.py {name}"
     for departure in CASES[name].departures:
         section = {**vars(golden), **vars(golden.description)}[departure.section]
@@ -84,9 +84,9 @@ def test_both_front_ends_give_the_golden(name, tmp_path):
     dataset = WAYS_IN[case.way_in](case.rows, metadata)
     function = functools.partial(case.preprocess, tft)
     paths = [checks.analyze(function, dataset, end, str(tmp_path)) for end in ("v1", "v2")]
-    v1, v2 = (checks.snapshot_of(path, case.unseen, metadata) for path in paths)
+    v1, v2 = (checks.golden_of(path, case.unseen, metadata) for path in paths)
     for front_end, old, new in [("v2", golden, v2), ("v1", golden, v1), ("v1 to v2", v1, v2)]:
-        found = snapshot.differences(old, new, DEFAULT_RTOL)
+        found = golden_file.differences(old, new, DEFAULT_RTOL)
         assert not found, f"{front_end}:\n{worded(found)}"
     directories = [Directory(path, allow_pickle=True) for path in paths]
     assert [directory.format for directory in directories] == ["v1", "v2"]
@@ -96,7 +96,9 @@ def test_both_front_ends_give_the_golden(name, tmp_path):
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.departures])
 def test_each_departure_departs(name):
-    found = snapshot.differences(snapshot.read(str(EXPECTED / name)), expected(name), DEFAULT_RTOL)
+    found = golden_file.differences(
+        golden_file.read(str(EXPECTED / name)), expected(name), DEFAULT_RTOL
+    )
     assert {x.name for x in found} == {departure.name for departure in CASES[name].departures}
 
 

@@ -8,7 +8,7 @@ from cases.stored import CASE
 import tft_compat as tft
 from tft_compat.comparison import DEFAULT_RTOL
 from tft_compat.comparison.directory import Directory
-from tft_compat.testing import checks, snapshot
+from tft_compat.testing import checks, golden_file
 
 RELEASES = sorted(path.name for path in store_release.STORED.glob("tft_compat-*"))
 each_release = pytest.mark.parametrize("release", RELEASES)
@@ -16,9 +16,9 @@ each_front_end = pytest.mark.parametrize("front_end", ["v1", "v2"])
 
 
 def assert_golden(path):
-    found = checks.snapshot_of(str(path), CASE.unseen, CASE.spec)
-    golden = snapshot.read(str(EXPECTED / "stored"))
-    assert list(map(str, snapshot.differences(golden, found, DEFAULT_RTOL))) == []
+    found = checks.golden_of(str(path), CASE.unseen, CASE.spec)
+    golden = golden_file.read(str(EXPECTED / "stored"))
+    assert list(map(str, golden_file.differences(golden, found, DEFAULT_RTOL))) == []
 
 
 def test_this_release_is_stored():

@@ -22,7 +22,7 @@ from pipelines import FLOAT, TEXT, rows_of, run
 from write_faults import contents
 
 import tft_compat as tft
-from tft_compat.testing import snapshot
+from tft_compat.testing import golden_file
 
 SCRIPT = os.path.join(sysconfig.get_path("scripts"), "tft-compat")
 STORED = pathlib.Path(__file__).parents[1] / "golden/stored/tf_transform"
@@ -456,7 +456,7 @@ def test_faults_leave_the_old_output_or_the_new(made, command, tmp_path):
         assert (state / "notes.tmp").read_text() == "mine"
         outcomes.add((name, fault, ending, is_new))
         if name == "golden":
-            snapshot.write(str(state), snapshot.read(str(state)))
+            golden_file.write(str(state), golden_file.read(str(state)))
             assert sorted(os.listdir(state)) == ["golden.json", "notes.tmp"]
     for name in wholes:
         for fault in ("killed", "full"):

@@ -13,7 +13,7 @@ from apache_beam.testing.util import assert_that, equal_to
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from instance_data import KEYS, METADATA, MULTIVALENT, SPEC, Fixed, VarLen, instances, plain
-from tfx_bsl.tfxio.tensor_adapter import TensorAdapter, TensorAdapterConfig
+from tfx_bsl.tfxio.tensor_adapter import TensorAdapter
 
 from tft_compat.coders import CsvCoder, DecodeError, EncodeError, ExampleProtoCoder
 from tft_compat.coders.example_batches import ExampleBatchEncoder
@@ -37,7 +37,7 @@ def test_decoding_inverts_encoding(coder, instance):
 
 
 def tensors_of(batch, converter):
-    config = TensorAdapterConfig(converter.arrow_schema, converter.tensor_representations)
+    config = converter.batches.config()
     return TensorAdapter(config).ToBatchTensors(batch, produce_eager_tensors=False)
 
 

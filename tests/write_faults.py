@@ -16,7 +16,7 @@ from pipelines import FLOAT, rows_of
 
 from tft_compat import cli, testing
 from tft_compat.cli import upgrading
-from tft_compat.testing import snapshot
+from tft_compat.testing import golden_file
 
 READS = ("FileExists", "IsDirectory", "GetChildren", "read", "Stat", "isinstance", "len", "list")
 
@@ -95,7 +95,7 @@ def main(old, folder):
     print("status with a full disk:", cli.main(command))
     limit_files_to(resource.RLIM_INFINITY)
     upgrading.publish = under_faults(upgrading.publish, folder / "upgrade")
-    snapshot.write = under_faults(snapshot.write, folder / "golden")
+    golden_file.write = under_faults(golden_file.write, folder / "golden")
     record(folder / "golden")
     return cli.main(command)
 

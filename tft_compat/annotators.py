@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import tensorflow as tf
 
 from tft_compat.core import recording
-from tft_compat.core.tracing import values_of
+from tft_compat.core.tensors import values_of
 
 T = TypeVar("T")
 

@@ -9,17 +9,19 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.analyzers import token_files
-from tft_compat.keras_layers import flavors, layer_class, training
+from tft_compat.core import files
+from tft_compat.keras_layers import flavors, layer_class, serving, training
 from tft_compat.saved import (
     directory,
     extras,
     features,
-    files,
     loading,
+    metadata_folder,
     saved_transform_io,
     vocabulary_sizes,
 )
-from tft_compat.saved.applying import Outputs, StoredTransform
+from tft_compat.saved.applying import Outputs
+from tft_compat.saved.stored import StoredTransform
 from tft_compat.tf_metadata import metadata_io, schema_utils
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 
@@ -38,7 +40,7 @@ class TFTransformOutput:
 
     TRANSFORMED_METADATA_DIR = directory.TRANSFORMED_METADATA
     TRANSFORM_FN_DIR = directory.TRANSFORM_FN
-    ASSET_MAP = directory.ASSET_MAP
+    ASSET_MAP = metadata_folder.ASSET_MAP
     RAW_METADATA_DIR = directory.RAW_METADATA
     PRE_TRANSFORM_FEATURE_STATS_PATH = os.path.join(
         "pre_transform_feature_stats", "FeatureStats.pb"
@@ -98,9 +100,7 @@ class TFTransformOutput:
 
     def vocabulary_file_by_name(self, vocab_filename: str) -> str | None:
         """Returns the path of a vocabulary, or None if there is none of that name."""
-        asset_map = directory.read_asset_map(
-            directory.locate(self._root, self.TRANSFORMED_METADATA_DIR)
-        )
+        asset_map = directory.read_asset_map(self._root)
         assets = os.path.join(self.transform_savedmodel_dir, tf.saved_model.ASSETS_DIRECTORY)
         if vocab_filename in asset_map:
             return files.inside(assets, asset_map[vocab_filename])
@@ -115,8 +115,7 @@ class TFTransformOutput:
         path = self.vocabulary_file_by_name(vocab_filename)
         if path is None:
             raise ValueError(f"{self._root} has no vocabulary named {vocab_filename!r}.")
-        if not files.gfile.exists(path):
-            raise FileNotFoundError(f"The transform_fn's file {path} is missing.")
+        extras.check_present(path)
         extras.check_assets(self.transform_savedmodel_dir, only=os.path.basename(path))
         vocabulary_sizes.check_whole(path)
         vocabulary_sizes.check(path, self._vocabulary_sizes)
@@ -178,8 +177,7 @@ class TFTransformOutput:
         self, exclude: training.Names = (), keras: ModuleType | None = None
     ) -> dict[str, Any]:
         """Returns a `keras.Input` for each raw feature but those to `exclude`."""
-        inputs = self.stored_transform.loaded().program.inputs
-        specs = {name: spec for name, (spec, _) in inputs.items()}
+        specs = self.stored_transform.loaded().input_specs
         return flavors.inputs(flavors.resolve(keras), training.without(specs, exclude))
 
     def transformed_inputs(
@@ -191,7 +189,7 @@ class TFTransformOutput:
 
     def transformed_dataset(
         self,
-        file_pattern: training.Patterns,
+        file_pattern: files.Patterns,
         batch_size: int,
         label: training.Names | None = None,
         *,
@@ -230,4 +228,4 @@ class TFTransformOutput:
             feature_spec: How to parse the Examples. By default, `raw_feature_spec()`.
         """
         spec = self.raw_feature_spec() if feature_spec is None else feature_spec
-        return training.serving_signature(self.stored_transform.loaded(), spec, model, exclude)
+        return serving.serving_signature(self.stored_transform.loaded(), spec, model, exclude)

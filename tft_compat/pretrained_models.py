@@ -1,11 +1,12 @@
 """Trained TF 1 models inside a preprocessing_fn. Their variables become constants."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tft_compat.core import front_ends, recording
+from tft_compat.core import files, front_ends, recording
 from tft_compat.core.wiring import Wiring
 
 
@@ -58,7 +59,8 @@ def apply_saved_model(
         tables = [
             getattr(x, "op", x).name for x in graph.get_collection(collections.TABLE_INITIALIZERS)
         ]
-        assets = front_ends.v1_assets(meta_graph, model_dir)
+        folder = os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY)
+        assets = {k: files.inside(folder, v) for k, v in front_ends.asset_names(meta_graph).items()}
         graph_def = _frozen(session, fetches + tables)
     values = {signature.inputs[key].name: tensor for key, tensor in inputs.items()}
     if assets:

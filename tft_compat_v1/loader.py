@@ -23,7 +23,8 @@ def load(
 ) -> Program:
     meta_graph = next(m for m in model.meta_graphs if TAG in m.meta_info_def.tags)
     graph_def = meta_graph.graph_def
-    assets = assets_of(meta_graph, path)
+    folder = os.path.join(path, tf.saved_model.ASSETS_DIRECTORY)
+    assets = {node: os.path.join(folder, name) for node, name in asset_names(meta_graph).items()}
     for node in graph_def.node:
         # A placement describes the machine that wrote it.
         node.device = ""
@@ -42,13 +43,13 @@ def load(
     )
 
 
-def assets_of(meta_graph: meta_graph_pb2.MetaGraphDef, path: str) -> dict[str, str]:
-    packed = meta_graph.collection_def[tf.saved_model.ASSETS_KEY].any_list.value
-    records = meta_graph.asset_file_def or [
-        meta_graph_pb2.AssetFileDef.FromString(item.value) for item in packed
-    ]
-    folder = os.path.join(path, tf.saved_model.ASSETS_DIRECTORY)
-    return {r.tensor_info.name.partition(":")[0]: os.path.join(folder, r.filename) for r in records}
+def asset_names(meta_graph: meta_graph_pb2.MetaGraphDef) -> dict[str, str]:
+    """Returns the name in `assets/` of each file that a graph reads, by the node of its path."""
+    records = list(meta_graph.asset_file_def)
+    if tf.saved_model.ASSETS_KEY in meta_graph.collection_def:
+        packed = meta_graph.collection_def[tf.saved_model.ASSETS_KEY].any_list.value
+        records += [meta_graph_pb2.AssetFileDef.FromString(item.value) for item in packed]
+    return {record.tensor_info.name.partition(":")[0]: record.filename for record in records}
 
 
 def _features(infos: Mapping[str, meta_graph_pb2.TensorInfo]) -> Features:

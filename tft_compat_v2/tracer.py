@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tft_compat_v2 import internals
 from tft_compat_v2.program import Program
-from tft_compat_v2.table import Table
+from tft_compat_v2.table import FilledTable
 
 T = TypeVar("T")
 
@@ -115,7 +115,8 @@ class Tracer:
             fill(handle, source)
             return handle
         with tf.init_scope():
-            handle = Table(key_dtype, self._assets.get(id(source), source), fill).resource_handle
+            table = FilledTable(key_dtype, self._assets.get(id(source), source), fill)
+            handle = table.resource_handle
         if id(source) in self._assets or not tf.is_tensor(source):
             self._finished.add(id(handle))
         return handle

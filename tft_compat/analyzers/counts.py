@@ -11,11 +11,11 @@ import tensorflow as tf
 
 from tft_compat.analyzers import groups, sums, token_files
 from tft_compat.analyzers.extremes import Extremes
-from tft_compat.analyzers.layout import Pooled
+from tft_compat.analyzers.inputs import Pooled
 from tft_compat.analyzers.token_counts import TokenCounts, unweighted, weights_of
 from tft_compat.core import recording, tables
 from tft_compat.core.analyzer import FileOutput, Output, State, finish_only
-from tft_compat.core.tracing import values_of
+from tft_compat.core.tensors import values_of
 
 
 @dataclasses.dataclass(frozen=True)

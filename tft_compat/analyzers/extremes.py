@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tft_compat.analyzers import exact, pooled
 from tft_compat.analyzers.groups import Groups
-from tft_compat.analyzers.layout import Pooled
+from tft_compat.analyzers.inputs import Pooled
 from tft_compat.core import recording
 from tft_compat.core.analyzer import FileOutput, Output, State, finish_only
 

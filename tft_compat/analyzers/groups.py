@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tft_compat.core.analyzer import Column, State
+from tft_compat.core.list_arrays import binary_parts
 
 
 def as_keys(column: Column) -> pa.Array:
@@ -22,15 +23,6 @@ def as_text(keys: pa.Array) -> pa.Array:
     if pa.types.is_integer(keys.type):
         keys = keys.cast(pa.large_string())
     return keys.cast(pa.large_binary())
-
-
-def offsets_and_bytes(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Returns views of a large_binary array's buffers. The offsets start at zero."""
-    if not len(strings):
-        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
-    _, offsets_buffer, data = strings.buffers()
-    offsets = np.frombuffer(offsets_buffer, np.int64, len(strings) + 1, 8 * strings.offset)
-    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 class Groups:
@@ -66,7 +58,7 @@ def shard_of(keys: pa.Array, shards: int) -> np.ndarray:
         sums = keys.to_numpy().astype("<i8").view(np.uint8).reshape(-1, 8).sum(1, dtype=np.uint8)
     else:
         # A sum of bytes spreads keys well enough over a few shards, and needs no loop.
-        offsets, data = offsets_and_bytes(keys)
+        offsets, data = binary_parts(keys)
         running = np.zeros(len(data) + 1, np.uint8)
         np.cumsum(data, dtype=np.uint8, out=running[1:])
         sums = np.diff(running[offsets])

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tft_compat.analyzers.distribution import Distribution
-from tft_compat.analyzers.layout import Pooled, aligned
+from tft_compat.analyzers.inputs import Pooled, aligned
 from tft_compat.core import recording
 from tft_compat.core.analyzer import Output, State, finish_only
 from tft_compat.legacy import arguments

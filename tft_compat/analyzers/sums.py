@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from tft_compat.analyzers import exact, pooled
 from tft_compat.analyzers.groups import Groups
-from tft_compat.analyzers.layout import Pooled, with_values
+from tft_compat.analyzers.inputs import Pooled
 from tft_compat.core import recording
 from tft_compat.core.analyzer import Output, State
-from tft_compat.core.tracing import values_of
+from tft_compat.core.tensors import values_of, with_values
 
 
 @dataclasses.dataclass(frozen=True)

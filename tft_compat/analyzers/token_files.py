@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tft_compat.analyzers.groups import as_text, offsets_and_bytes
-from tft_compat.core import front_ends
-from tft_compat.core.analyzer import new_path
+from tft_compat.analyzers.groups import as_text
+from tft_compat.core import files, front_ends
+from tft_compat.core.list_arrays import binary_parts
 
 FORMATS = ("text", "tfrecord_gzip")
 GZIP_SUFFIX = ".tfrecord.gz"
@@ -52,13 +52,12 @@ def stub(has_scores: bool, file_format: str = "text") -> bytes:
         path = os.path.join(folder, "stub")
         with tf.io.TFRecordWriter(path) as writer:
             writer.write(entry)
-        with open(path, "rb") as file:
-            return gzip.compress(file.read(), mtime=0)
+        return gzip.compress(files.read(path), mtime=0)
 
 
 def fits_on_a_line(tokens: pa.Array) -> np.ndarray:
     """Returns which tokens hold no line break."""
-    offsets, data = offsets_and_bytes(tokens)
+    offsets, data = binary_parts(tokens)
     fits = np.ones(len(tokens), bool)
     breaks = np.flatnonzero((data == ord("\n")) | (data == ord("\r")))
     fits[np.searchsorted(offsets, breaks, "right") - 1] = False
@@ -79,11 +78,10 @@ def write(
     folder: str, filename: str, tokens: pa.Array, scores: pa.Array | None, file_format: str
 ) -> str:
     """Writes an entry for each token, after its score and a space if there are scores."""
-    path = new_path(folder, filename)
+    path = files.new_path(folder, filename)
     entries = tokens if scores is None else _joined(as_text(scores), b" ", tokens)
     if file_format == "text":
-        with tf.io.gfile.GFile(path, "wb") as file:
-            file.write(offsets_and_bytes(_joined(entries, b"\n"))[1].tobytes())
+        files.write(path, binary_parts(_joined(entries, b"\n"))[1].tobytes())
     else:
         with tf.io.TFRecordWriter(path, "GZIP") as writer:
             for entry in entries.to_pylist():
@@ -111,6 +109,4 @@ def read(path: str) -> list[bytes]:
     """Returns a vocabulary file's entries."""
     if path.endswith(GZIP_SUFFIX):
         return read_records(path, "GZIP")
-    with tf.io.gfile.GFile(path, "rb") as file:
-        contents: bytes = file.read()
-    return contents.splitlines()
+    return files.read(path).splitlines()

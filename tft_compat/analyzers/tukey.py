@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tft_compat.analyzers.distribution import Distribution
-from tft_compat.analyzers.layout import Pooled, float_type
+from tft_compat.analyzers.inputs import Pooled, float_type
 from tft_compat.core import recording
 from tft_compat.core.analyzer import Output, State
 

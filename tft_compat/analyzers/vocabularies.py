@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tft_compat.analyzers import groups, mutual_information, token_files
-from tft_compat.analyzers.layout import aligned, is_composite
+from tft_compat.analyzers.inputs import aligned
 from tft_compat.analyzers.token_counts import TokenCounts, unweighted, weights_of
 from tft_compat.core import recording
 from tft_compat.core.analyzer import FileOutput, Output, State, finish_only
-from tft_compat.core.tracing import values_of
+from tft_compat.core.tensors import is_composite, values_of
 from tft_compat.legacy import arguments
 
 

@@ -79,10 +79,8 @@ class Analysis:
             results.append(phases.finish(self.reduce(batches, built_in, label), self.job, label))
         for call in calls:
             if isinstance(call.analyzer, ExternalAnalyzer):
-                tensors, ptransform = (
-                    self.tensors(batches, call, call.name),
-                    call.analyzer.ptransform,
-                )
+                tensors = self.tensors(batches, call, call.name)
+                ptransform = call.analyzer.ptransform
                 if isinstance(ptransform, CacheablePTransformAnalyzer):
                     made = self.apply(tensors, ptransform[0], f"{call.name}/Accumulate")
                     results.append(self.finish_cacheable(made, call))

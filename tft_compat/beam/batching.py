@@ -10,6 +10,7 @@ from apache_beam.transforms.window import GlobalWindows
 
 from tft_compat.beam import common
 from tft_compat.coders.instances import InstancesToArrow
+from tft_compat.core import list_arrays
 
 _TARGET_BYTES = 16 << 20
 _COLUMN_BYTES = 2 << 20
@@ -17,7 +18,6 @@ _TARGET_ROWS = 1 << 16
 # Dicts take far more memory than their values do.
 _TARGET_DICT_BYTES = 4 << 20
 _FIRST_DICT_ROWS = 256
-_STRINGS = (pa.binary(), pa.large_binary(), pa.string(), pa.large_string())
 
 
 class _Gather(beam.DoFn):
@@ -108,9 +108,9 @@ def _compacted(batch: pa.RecordBatch, dense: Mapping[str, int]) -> pa.RecordBatc
     """Drops dense columns' offsets and repeated strings: most of what a runner would store."""
     columns = batch.columns
     for i, name in enumerate(batch.schema.names):
-        if name in dense and has_length(columns[i], dense[name]):
+        if name in dense and list_arrays.has_length(columns[i], dense[name]):
             values = columns[i].flatten()
-            if values.type in _STRINGS and not values.null_count:
+            if list_arrays.is_text(values.type) and not values.null_count:
                 values = _without_repeats(values.cast(pa.large_binary()))
             columns[i] = pa.FixedSizeListArray.from_arrays(values, dense[name])
     return pa.RecordBatch.from_arrays(columns, batch.schema.names)
@@ -122,16 +122,6 @@ def _without_repeats(strings: pa.Array) -> pa.Array:
         return strings
     indices = encoded.indices.to_numpy().astype(np.min_scalar_type(-len(encoded.dictionary)))
     return pa.DictionaryArray.from_arrays(indices, encoded.dictionary)
-
-
-def has_length(column: pa.Array, length: int) -> bool:
-    """Whether every row is a list of that many plain values."""
-    if column.null_count or pa.types.is_nested(getattr(column.type, "value_type", column.type)):
-        return False
-    if isinstance(column, pa.FixedSizeListArray):
-        return bool(column.type.list_size == length)
-    is_list = isinstance(column, pa.ListArray | pa.LargeListArray)
-    return is_list and bool((np.diff(column.offsets.to_numpy()) == length).all())
 
 
 def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:

@@ -17,9 +17,10 @@ import apache_beam as beam
 from tft_compat.beam import cache_records, cache_types
 from tft_compat.beam.cache_types import DatasetCache, DatasetCacheMetadata, DatasetKey, Entries
 from tft_compat.beam.embedded import EmbeddableTransform
-from tft_compat.saved import files
+from tft_compat.core import documents, files
 
 _MANIFEST = "manifest.json"
+_MANIFEST_SHAPE = {"entries": {str: (str, None)}}
 _ENTRY_FILE = re.compile(r"[0-9a-f]{64}\.entry")
 _LENGTH_BYTES = 8
 _LOGGER = logging.getLogger("tft_compat")
@@ -30,14 +31,9 @@ def _read_manifest(folder: str) -> dict[str, Any]:
     path = os.path.join(folder, _MANIFEST)
     if files.gfile.exists(path):
         try:
-            manifest = files.read_json(path)
-            if manifest["format_version"] == cache_records.FORMAT_VERSION and all(
-                isinstance(name, str | None) for name in manifest["entries"].values()
-            ):
-                return dict(manifest)
-        except (ValueError, TypeError, KeyError, AttributeError):
-            pass
-        _LOGGER.warning("Ignoring %s, which is damaged or of another format.", path)
+            return dict(documents.read(path, _MANIFEST_SHAPE, cache_records.FORMAT_VERSION))
+        except ValueError as error:
+            _LOGGER.warning("Ignoring a dataset's cache: %s", error)
     return {"format_version": cache_records.FORMAT_VERSION, "entries": {}}
 
 
@@ -71,6 +67,7 @@ def _commit(
     for name in set(files.gfile.listdir(folder)) - set(manifest["entries"].values()):
         if _ENTRY_FILE.fullmatch(name):
             files.remove(os.path.join(folder, name))
+    files.remove_leftovers(folder, lambda name: name == _MANIFEST or _ENTRY_FILE.fullmatch(name))
     return folder
 
 
@@ -157,7 +154,7 @@ class ReadAnalysisCacheFromFS(EmbeddableTransform):
             if entries := self._entries(begin.pipeline, paths, dataset.key):
                 size = manifest.get("dataset_size")
                 cache[dataset] = DatasetCache(
-                    entries, size if size is None else DatasetCacheMetadata(size)
+                    entries, DatasetCacheMetadata(size) if isinstance(size, int) else None
                 )
         return cache
 

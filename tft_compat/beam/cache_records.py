@@ -7,8 +7,8 @@ import json
 import numpy as np
 import pyarrow as pa
 
-from tft_compat.analyzers.groups import offsets_and_bytes
 from tft_compat.core.analyzer import State
+from tft_compat.core.list_arrays import binary_array, binary_parts
 
 FORMAT_VERSION = 1
 _MAGIC = b"tft_compat cache %d\n" % FORMAT_VERSION
@@ -41,7 +41,7 @@ def encode(shard: int, state: State) -> bytes:
         elif pa.types.is_integer(value.type):
             kinds[name], parts = "integers", [value.to_numpy()]
         else:
-            kinds[name], parts = "strings", list(offsets_and_bytes(value))
+            kinds[name], parts = "strings", list(binary_parts(value))
         arrays += parts
     buffer = io.BytesIO()
     buffer.write(json.dumps({"shard": shard, "arrays": kinds}).encode() + b"\n")
@@ -56,8 +56,7 @@ def decode(record: bytes) -> tuple[int, State]:
     for name, kind in header["arrays"].items():
         array = np.load(buffer, allow_pickle=False)
         if kind == "strings":
-            buffers = [None, pa.py_buffer(array), pa.py_buffer(np.load(buffer, allow_pickle=False))]
-            array = pa.Array.from_buffers(pa.large_binary(), len(array) - 1, buffers)
+            array = binary_array(array, np.load(buffer, allow_pickle=False))
             array.validate(full=True)
         state[name] = pa.array(array) if kind == "integers" else array
     return header["shard"], state

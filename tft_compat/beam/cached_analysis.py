@@ -33,6 +33,15 @@ def _decode(pair: tuple[bytes, bytes], names: Mapping[bytes, list[str]]) -> Iter
         yield from (((name, number), state) for name in names[pair[0]])
 
 
+def _encode_external(accumulator: Any, key: bytes, coder: Any) -> tuple[bytes, bytes]:
+    return key, cache_records.sealed(coder.encode_cache(accumulator))
+
+
+def _decode_external(pair: tuple[bytes, bytes], key: bytes, coder: Any) -> Iterator[Any]:
+    if pair[0] == key:
+        yield coder.decode_cache(cache_records.unsealed(pair[1]))
+
+
 class _CachedPhase:
     """Each dataset contributes records, old or new, and the analyzers finish from those."""
 
@@ -63,12 +72,7 @@ class _CachedPhase:
                 make, merge, _, coder = call.analyzer.ptransform
                 name = f"{label}/{call.name}"
                 made = analysis.apply(analysis.tensors(batches, call, name), make, f"{name}/Make")
-                encode = beam.Map(
-                    lambda x, key=key, coder=coder: (
-                        key,
-                        cache_records.sealed(coder.encode_cache(x)),
-                    )
-                )
+                encode = beam.Map(_encode_external, key, coder)
                 pairs.append(
                     analysis.apply(made, merge, f"{name}/Merge") | f"{name}/Encode" >> encode
                 )
@@ -94,11 +98,6 @@ class _CachedPhase:
                     accumulators = pairs | f"{call.name}/Decode" >> decode
                     results.append(analysis.finish_cacheable(accumulators, call))
         return results
-
-
-def _decode_external(pair: tuple[bytes, bytes], key: bytes, coder: Any) -> Iterator[Any]:
-    if pair[0] == key:
-        yield coder.decode_cache(cache_records.unsealed(pair[1]))
 
 
 def run(

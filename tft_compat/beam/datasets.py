@@ -11,8 +11,8 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
 
 from tft_compat.beam import batching
+from tft_compat.beam.batch_reader import BatchReader
 from tft_compat.beam.context import Context
-from tft_compat.beam.evaluator import BatchReader
 from tft_compat.beam.io.reader import reread
 from tft_compat.coders.instances import InstancesToArrow
 from tft_compat.tf_metadata import schema_utils
@@ -37,9 +37,7 @@ class InputFormat:
                     f"Got dicts, and the keys: {sorted(self.passthrough_keys)}"
                 )
             self._converter = InstancesToArrow(self._schema)
-            config = tensor_adapter.TensorAdapterConfig(
-                self._converter.arrow_schema, self._converter.tensor_representations
-            )
+            config = self._converter.batches.config()
         if not (config.tensor_representations or config.original_type_specs):
             raise ValueError("The input metadata is empty.")
         if both := self.passthrough_keys & config.tensor_representations.keys():

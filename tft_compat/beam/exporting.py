@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tft_compat.beam import common, process_cache
 from tft_compat.beam.job import Job
-from tft_compat.core.analyzer import new_path
+from tft_compat.core.files import new_path
 from tft_compat.core.tracing import Trace
 from tft_compat.saved import extras
 from tft_compat.saved.loading import TrustedPath
@@ -27,7 +27,8 @@ def export(
     metadata = DatasetMetadata(schema_inference.infer_schema(trace, final=True))
     path = TrustedPath(new_path(job.temp_dir, "transform_fn"))
     trace.program.export(str(path), options)
-    extras.write(path, job.plan, results)
+    extras.write_statistics(path, job.plan, results)
+    extras.write_checksums(path)
     if (raw_schema := job.input_format.raw_schema) is not None:
         metadata_io.write_metadata(raw_schema, os.path.join(path, extras.RAW_METADATA))
     _count_usage(trace)

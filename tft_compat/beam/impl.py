@@ -17,6 +17,7 @@ from tft_compat.beam.context import Context
 from tft_compat.beam.datasets import InputFormat
 from tft_compat.beam.embedded import EmbeddableTransform
 from tft_compat.beam.io.encode import EncodeTransformedDataset
+from tft_compat.core.files import Path
 from tft_compat.core.tracing import PreprocessingFn
 from tft_compat.legacy.deprecation import warn_deprecated
 
@@ -29,11 +30,9 @@ __all__ = [
     "TransformDataset",
 ]
 
-_Path = str | os.PathLike[str]
-
 
 class _Analyze(EmbeddableTransform):
-    def __init__(self, preprocessing_fn: PreprocessingFn, output_dir: _Path | None = None) -> None:
+    def __init__(self, preprocessing_fn: PreprocessingFn, output_dir: Path | None = None) -> None:
         super().__init__()
         if not callable(preprocessing_fn):
             raise TypeError(
@@ -62,7 +61,7 @@ class AnalyzeDataset(_Analyze):
         preprocessing_fn: PreprocessingFn,
         pipeline: beam.Pipeline | None = None,
         *,
-        output_dir: _Path | None = None,
+        output_dir: Path | None = None,
     ) -> None:
         if isinstance(pipeline, str | os.PathLike):
             pipeline, output_dir = None, pipeline
@@ -131,7 +130,7 @@ class AnalyzeAndTransformDataset(_Analyze):
         preprocessing_fn: PreprocessingFn,
         output_record_batches: bool = False,
         *,
-        output_dir: _Path | None = None,
+        output_dir: Path | None = None,
     ) -> None:
         if isinstance(output_record_batches, str | os.PathLike):
             output_record_batches, output_dir = False, output_record_batches
@@ -143,7 +142,7 @@ class AnalyzeAndTransformDataset(_Analyze):
         source = InputFormat(metadata)
         passes = source.passes(data)
         transform_fn = self._analyze(passes, source)
-        batches = next(passes)
-        return transforming.transform(
-            batches, source, transform_fn, (), self._as_batches
-        ), transform_fn
+        transformed = transforming.transform(
+            next(passes), source, transform_fn, (), self._as_batches
+        )
+        return transformed, transform_fn

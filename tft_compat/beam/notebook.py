@@ -5,18 +5,18 @@ import tempfile
 from typing import Any
 
 import apache_beam as beam
-from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 
-from tft_compat.beam import progress, tables
+from tft_compat.beam import progress
 from tft_compat.beam.context import Context
 from tft_compat.beam.datasets import InputFormat
 from tft_compat.beam.impl import AnalyzeDataset
 from tft_compat.beam.tft_beam_io import WriteTransformFn
-from tft_compat.coders.columns import Layout
+from tft_compat.coders import in_memory
+from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches
 from tft_compat.core.tracing import PreprocessingFn
 from tft_compat.output_wrapper import TFTransformOutput
-from tft_compat.saved import applying, directory
+from tft_compat.saved import directory, loading
 
 
 class _AnalyzeAndWrite(AnalyzeDataset):
@@ -25,8 +25,7 @@ class _AnalyzeAndWrite(AnalyzeDataset):
         self._layout, self._path, self._progress_key = layout, path, progress_key
 
     def expand(self, batches: Any) -> Any:
-        flat = FlatBatches(self._layout)
-        source = InputFormat(TensorAdapterConfig(flat.arrow_schema, flat.tensor_representations))
+        source = InputFormat(FlatBatches(self._layout).config())
         # The config has lost the schema's defaults and domains, which serving needs.
         source.raw_schema = self._layout.schema
         counted = batches | "Progress" >> beam.Map(progress.count_rows, self._progress_key)
@@ -53,9 +52,9 @@ def analyze(
     """
     path = os.fsdecode(output_dir)
     with progress.Progress() as shown, tempfile.TemporaryDirectory() as temp, Context(temp):
-        batches, layout = tables.to_batches(data, metadata)
+        batches, layout = in_memory.to_batches(data, metadata)
         shown.total_rows = sum(batch.num_rows for batch in batches)
         _ = batches | _AnalyzeAndWrite(preprocessing_fn, layout, path, shown.key)
     # Any pickle in it is the caller's own function.
-    has_pickles = applying.holds_pickles(directory.locate(path, directory.TRANSFORM_FN))
-    return TFTransformOutput(path, allow_pickle=has_pickles)
+    model = loading.read_model(directory.locate(path, directory.TRANSFORM_FN))
+    return TFTransformOutput(path, allow_pickle=loading.holds_pickles(model))

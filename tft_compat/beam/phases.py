@@ -42,15 +42,13 @@ class _Phase(beam.DoFn):
             tensors = [tensor for call in calls for tensor in call.inputs.values()]
             flat = set(tensors) if isinstance(calls[0].analyzer, Analyzer) else set()
             source = job.input_format
-            program, wiring = trace.program, trace.wiring
             given = source.reader.config.tensor_representations
             if missing := sorted({c for call in calls for c in call.columns} - given.keys()):
                 raise ValueError(
                     f"The analyzers need the features {missing}, which the data lacks."
                 )
-            return Evaluator(
-                program, wiring, source.reader, tensors, flat, source.batch_size
-            ), calls
+            reader, size = source.reader, source.batch_size
+            return Evaluator(trace.program, trace.wiring, reader, tensors, flat, size), calls
 
         return job.cached((self._phase, self._names), prepare)
 
@@ -67,17 +65,17 @@ class Reduce(_Phase):
     @beam.typehints.no_annotations
     def process(self, batch: pa.RecordBatch, *finished: Any) -> Iterator[Shard]:
         evaluator, calls = self._prepared(finished)
-        analyzers = self._job.plan.calls
         for _, tensors in evaluator(batch):
             for call in calls:
-                analyzer = analyzers[call.name].analyzer
-                assert isinstance(analyzer, Analyzer)
+                analyzer = self._job.analyzer(call.name)
+                if call.name not in self._totals:
+                    self._totals[call.name] = ShardedAccumulator(analyzer, SHARDS)
                 columns = {key: tensors[name] for key, name in call.inputs.items()}
                 try:
                     state = analyzer.summarize(**columns)
                 except ValueError as error:
                     raise ValueError(f"Analyzer {call.name!r}: {error}") from error
-                self._totals.setdefault(call.name, ShardedAccumulator(analyzer, SHARDS)).add(state)
+                self._totals[call.name].add(state)
             if sum(total.nbytes for total in self._totals.values()) > _FLUSH_BYTES:
                 yield from self._flush()
 
@@ -88,10 +86,12 @@ class Reduce(_Phase):
         while self._totals:
             name, total = self._totals.popitem()
             run = threads.map_in_order if total.nbytes > _THREADED_BYTES else map
-            if not total.split_rest():
+            parts = total.parts()
+            if len(parts) == 1:
                 # Any shard will do, and a spread keeps many bundles from meeting on one worker.
-                yield (name, random.SystemRandom().randrange(SHARDS)), total.unsplit.total()
-            for number, state in enumerate(run(Accumulator.total, total.shards)):
+                yield (name, random.SystemRandom().randrange(SHARDS)), parts[0].total()
+                continue
+            for number, state in enumerate(run(Accumulator.total, parts)):
                 if len(state["keys"]) or not number:
                     yield (name, number), state
 

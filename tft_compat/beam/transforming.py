@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tft_compat.beam import common, process_cache
+from tft_compat.beam import common, passthrough, process_cache
 from tft_compat.beam.datasets import InputFormat
 from tft_compat.beam.evaluator import Evaluator
 from tft_compat.beam.packed import Packed
 from tft_compat.beam.tft_beam_io.beam_metadata_io import BeamDatasetMetadata, final_metadata
-from tft_compat.coders.columns import Layout
+from tft_compat.coders.features import Layout
 from tft_compat.coders.instances import arrow_to_instances
 from tft_compat.coders.tensors_to_arrow import TensorsToArrow
 from tft_compat.core import front_ends
@@ -93,7 +93,7 @@ class _Transform(beam.DoFn):
         for piece, tensors in transformer.evaluator(batch):
             output = transformer.to_arrow(tensors, check_left_aligned=not self._as_batches)
             common.count("transform_output_rows", output.num_rows)
-            columns, constants = _passthrough(piece, self._passthrough_keys, output)
+            columns, constants = passthrough.split(piece, self._passthrough_keys, output)
             if self._as_batches:
                 if columns:
                     names = [*output.schema.names, *columns]
@@ -106,24 +106,6 @@ class _Transform(beam.DoFn):
                 for row, cell in zip(rows, cells, strict=True):
                     row[key] = cell
             yield from rows
-
-
-def _passthrough(
-    batch: pa.RecordBatch, keys: list[str], output: pa.RecordBatch
-) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
-    """Returns the columns that line up with the output, and the one value of each other."""
-    columns = {key: batch.column(key) for key in keys if key in batch.schema.names}
-    if clashing := sorted(columns.keys() & set(output.schema.names)):
-        raise ValueError(f"passthrough_keys may not also be outputs. Got: {clashing}")
-    if batch.num_rows == output.num_rows:
-        return columns, {}
-    for key, column in columns.items():
-        if not column[1:].equals(column[:-1]):
-            raise ValueError(
-                "Cannot pass-through data when input and output batch sizes are different "
-                f"({batch.num_rows} and {output.num_rows}), as {key!r} has several values."
-            )
-    return {}, {key: column.take([0]) for key, column in columns.items()}
 
 
 def _halves(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -155,10 +137,10 @@ def transform(
     path, metadata = transform_fn
     deferred = getattr(metadata, "deferred_metadata", None)
     if excluded:
-        metadata = _without(metadata, excluded)
         if deferred is not None:
             deferred = deferred | "ExcludeOutputs" >> beam.Map(_without, excluded)
-            metadata = BeamDatasetMetadata(metadata, deferred, transform_fn[1].asset_map)
+        asset_map = getattr(metadata, "asset_map", None)
+        metadata = BeamDatasetMetadata(_without(metadata, excluded), deferred, asset_map)
     side_inputs = beam.pvalue.AsSingleton(path), final_metadata(metadata)
     step = beam.ParDo(_Transform(source, as_batches), *side_inputs)
     return batches | "Transform" >> step.with_output_types(Any), metadata

@@ -8,8 +8,9 @@ from typing import Any
 
 from tft_compat.cli import inspection, upgrading
 from tft_compat.comparison import diff
-from tft_compat.comparison.directory import Directory, HoldsPickle
+from tft_compat.comparison.directory import Directory
 from tft_compat.comparison.findings import counted
+from tft_compat.saved.loading import HoldsPickle
 
 Outcome = tuple[int, list[str]]
 _STATUS = {"equivalent": 0, "different": 1, "could not compare": 2}
@@ -19,9 +20,10 @@ def run(args: argparse.Namespace) -> Outcome:
     try:
         return {"inspect": _inspect, "diff": _diff, "upgrade": _upgrade}[args.command](args)
     except HoldsPickle as error:
+        remedy = "If you trust its source, pass --allow-pickle."
         if args.command == "upgrade":
-            raise ValueError(f"{error} Plain TensorFlow cannot run that in any format.") from None
-        raise ValueError(f"{error} If you trust its source, pass --allow-pickle.") from None
+            remedy = "Plain TensorFlow cannot run that in any format."
+        raise ValueError(f"{error.problem} {remedy}") from None
 
 
 def _json(document: Any) -> list[str]:

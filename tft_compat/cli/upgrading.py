@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.comparison.directory import Directory
-from tft_compat.core import front_ends
-from tft_compat.saved import directory, extras, files
+from tft_compat.core import files, front_ends
+from tft_compat.saved import directory, extras, metadata_folder
 from tft_compat.tf_metadata import metadata_io
 
 _PIECES = ("", directory.TRANSFORM_FN, directory.TRANSFORMED_METADATA, directory.RAW_METADATA)
@@ -40,6 +40,7 @@ def rewrite(old: Directory, scratch: str) -> Directory:
     for folder in (tf.saved_model.ASSETS_DIRECTORY, os.path.dirname(extras.RAW_METADATA)):
         if files.gfile.exists(source := os.path.join(old.model_dir, folder)):
             _copy_missing(source, os.path.join(model_dir, folder))
+    extras.write_checksums(model_dir)
     if old.raw_metadata is not None:
         for raw in (
             os.path.join(model_dir, extras.RAW_METADATA),
@@ -47,7 +48,7 @@ def rewrite(old: Directory, scratch: str) -> Directory:
         ):
             metadata_io.write_metadata(old.raw_metadata, raw)
     metadata_dir = os.path.join(scratch, directory.TRANSFORMED_METADATA)
-    directory.write_metadata(old.output.transformed_metadata, old.asset_map, metadata_dir)
+    metadata_folder.write(old.output.transformed_metadata, old.asset_map, metadata_dir)
     new = Directory(scratch)
     # Rows that have every feature would not show this, but a server has no label to give.
     if new.needs != old.needs:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tft_compat.coders import list_arrays
+from tft_compat.core import list_arrays
 
 # The same bytes in every row, a uint8 matrix with a line for each row, or strings of any length.
 Piece: TypeAlias = bytes | np.ndarray | pa.LargeBinaryArray

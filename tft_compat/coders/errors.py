@@ -1,7 +1,10 @@
 """Errors for data that does not fit its schema."""
 
 import reprlib
+from collections.abc import Callable
 from typing import Any
+
+import pyarrow as pa
 
 
 class DecodeError(ValueError):
@@ -31,3 +34,27 @@ def show(value: Any) -> str:
     if isinstance(value, int) and value.bit_length() > 256:
         return f"an integer of {value.bit_length()} bits"
     return _SHORT.repr(value)
+
+
+def convert_rows(
+    convert: Callable[[int, int], pa.RecordBatch], rows: int, place: Callable[[int], str]
+) -> pa.RecordBatch:
+    """Returns `convert(0, rows)`, or raises the error of the first bad row, found by bisection.
+
+    This lets conversions work on whole columns, and quote the first value when they fail.
+    """
+    try:
+        return convert(0, rows)
+    except (DecodeError, EncodeError) as error:
+        problem = error
+    start, stop = 0, rows
+    while start < stop:
+        middle = (start + stop + 1) // 2
+        try:
+            convert(start, middle)
+            start = middle
+        except (DecodeError, EncodeError) as error:
+            problem, stop = error, middle
+            if stop - start == 1:
+                break
+    raise DecodeError(f"{place(start)}: {problem}")

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tft_compat.coders import byte_rows, list_arrays
-from tft_compat.coders.columns import ARROW_TYPES, Kind, Layout
+from tft_compat.coders import byte_rows
+from tft_compat.coders.columns import ARROW_TYPES, Kind
 from tft_compat.coders.example_wire import entry_header, field_header
+from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import flat_columns
+from tft_compat.core import list_arrays
 
 _NULL = -1  # Stands in for the payload length of a null row.
 

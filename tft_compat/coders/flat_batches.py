@@ -7,25 +7,27 @@ import pyarrow as pa
 import tensorflow as tf
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio import tensor_representation_util
+from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 
-from tft_compat.coders import list_arrays
-from tft_compat.coders.columns import ARROW_TYPES, Column, Feature, Layout, check_not_negative
+from tft_compat.coders.columns import ARROW_TYPES, Column
 from tft_compat.coders.errors import EncodeError
+from tft_compat.coders.features import Feature, Layout, check_not_negative
+from tft_compat.core import list_arrays
 
 
 class FlatBatches:
     """Describes and assembles the batches that are fed to a `preprocessing_fn`."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+        self.layout = layout
         self.arrow_schema = pa.schema(
             (key, pa.large_list(ARROW_TYPES[column.kind])) for key, column in layout.columns.items()
         )
 
-    @property
-    def tensor_representations(self) -> dict[str, schema_pb2.TensorRepresentation]:
+    def config(self) -> TensorAdapterConfig:
+        """Tells how to read the features from the batches."""
         inferred = tensor_representation_util.InferTensorRepresentationsFromMixedSchema(
-            self._layout.schema
+            self.layout.schema
         )
         result = {}
         for name, representation in sorted(inferred.items()):
@@ -35,14 +37,14 @@ class FlatBatches:
                 del copy.ragged_tensor.feature_path.step[:-1]  # These batches have no structs.
             elif copy.HasField("dense_tensor"):
                 copy.dense_tensor.ClearField("default_value")  # Already filled in.
-        return result
+        return TensorAdapterConfig(self.arrow_schema, result)
 
     def assemble(self, arrays: Mapping[str, pa.LargeListArray]) -> pa.RecordBatch:
         """Fills in rows that have no values, and checks how many the others have."""
         arrays = {
-            key: _complete(column, arrays[key]) for key, column in self._layout.columns.items()
+            key: _complete(column, arrays[key]) for key, column in self.layout.columns.items()
         }
-        for feature in self._layout.composites:
+        for feature in self.layout.composites:
             _check_parts(feature, arrays)
         return pa.RecordBatch.from_arrays(list(arrays.values()), schema=self.arrow_schema)
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tensorflow_metadata.proto.v0 import schema_pb2
 
-from tft_compat.coders import list_arrays
-from tft_compat.coders.columns import ARROW_TYPES, NUMPY_TYPES, Column, Kind, Layout
+from tft_compat.coders.columns import ARROW_TYPES, NUMPY_TYPES, Column, Kind
 from tft_compat.coders.errors import ValueTypeError
+from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches, flat_columns
+from tft_compat.core import list_arrays
 
 # Types that NumPy or Arrow converts exactly as `Column.flatten` would.
 _SAFE_TYPES: dict[Kind, set[type]] = {
@@ -28,15 +28,7 @@ class InstancesToArrow:
 
     def __init__(self, schema: Any) -> None:
         self._layout = Layout(schema)
-        self._batches = FlatBatches(self._layout)
-
-    @property
-    def arrow_schema(self) -> pa.Schema:
-        return self._batches.arrow_schema
-
-    @property
-    def tensor_representations(self) -> dict[str, schema_pb2.TensorRepresentation]:
-        return self._batches.tensor_representations
+        self.batches = FlatBatches(self._layout)
 
     def convert(self, rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
         """Keys that the schema lacks are ignored."""
@@ -46,7 +38,7 @@ class InstancesToArrow:
         if self._layout.composites:
             rows = list(map(self._layout.by_key, rows))
         columns = self._layout.columns
-        return self._batches.assemble(
+        return self.batches.assemble(
             {key: _list_array(column, _cells(rows, key)) for key, column in columns.items()}
         )
 

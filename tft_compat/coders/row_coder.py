@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from tft_compat.coders.columns import Column, Layout
+from tft_compat.coders.columns import Column
 from tft_compat.coders.errors import DecodeError, EncodeError
+from tft_compat.coders.features import Layout
 
 
 class RowCoder:

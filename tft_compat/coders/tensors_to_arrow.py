@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
-from tensorflow_metadata.proto.v0 import schema_pb2
 
-from tft_compat.coders import list_arrays
-from tft_compat.coders.columns import ARROW_TYPES, NUMPY_TYPES, Feature, Kind, Layout
+from tft_compat.coders.columns import ARROW_TYPES, NUMPY_TYPES, Kind
+from tft_compat.coders.features import Feature, Layout
+from tft_compat.core import list_arrays
 
 
 class TensorsToArrow:
@@ -21,13 +21,6 @@ class TensorsToArrow:
         self._arrow_schema = pa.schema(
             field for feature in self._layout.features for field in _fields(feature)
         )
-
-    def arrow_schema(self) -> pa.Schema:
-        return self._arrow_schema
-
-    def tensor_representations(self) -> dict[str, schema_pb2.TensorRepresentation]:
-        """Tells tfx-bsl how to turn the batches back into tensors."""
-        return {feature.name: _representation(feature) for feature in self._layout.features}
 
     def convert(
         self, outputs: Mapping[str, Any], check_left_aligned: bool = False
@@ -67,27 +60,6 @@ def _fields(feature: Feature) -> list[pa.Field]:
         return [pa.field(feature.name, arrow_type)]
     indices = [pa.field(index.key, pa.large_list(pa.int64())) for index in feature.indices]
     return [pa.field(feature.values.key, arrow_type), *indices]
-
-
-def _representation(feature: Feature) -> schema_pb2.TensorRepresentation:
-    result, spec = schema_pb2.TensorRepresentation(), feature.spec
-    if isinstance(spec, tf.io.FixedLenFeature):
-        result.dense_tensor.column_name = feature.name
-        for size in spec.shape:
-            result.dense_tensor.shape.dim.add(size=size)
-    elif isinstance(spec, tf.io.VarLenFeature):
-        result.varlen_sparse_tensor.column_name = feature.name
-    elif isinstance(spec, tf.io.SparseFeature):
-        result.sparse_tensor.value_column_name = spec.value_key
-        result.sparse_tensor.index_column_names.extend(spec.index_key)
-        for size in spec.size:
-            result.sparse_tensor.dense_shape.dim.add(size=size)
-    else:
-        result.ragged_tensor.feature_path.step.append(feature.name)
-        result.ragged_tensor.row_partition_dtype = schema_pb2.TensorRepresentation.INT64
-        for partition in spec.partitions[len(feature.row_lengths) :]:
-            result.ragged_tensor.partition.add(uniform_row_length=partition.length)
-    return result
 
 
 def _flat(values: Any, kind: Kind) -> pa.Array:

@@ -11,7 +11,7 @@ from tft_compat.analyzers import token_files
 from tft_compat.coders.errors import show
 from tft_compat.comparison import values
 from tft_compat.comparison.findings import Difference, counted
-from tft_compat.saved import files
+from tft_compat.core import files
 
 # A vocabulary's entries, or the SHA-256 of a file that is no list of lines.
 Asset = list[str] | str

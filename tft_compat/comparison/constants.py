@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tft_compat.comparison import assets
 from tft_compat.comparison.directory import Directory
-from tft_compat.core.wiring import node_of
+from tft_compat.core.wiring import named_functions, node_of
 
 # Larger numbers are sentinels, such as the end of a slice.
 _LARGEST = 2.0**62
@@ -61,11 +61,10 @@ class Constants:
         for node in nodes:
             if node.op == "Const":
                 yield tf.make_ndarray(node.attr["value"].tensor)
-            for attr in node.attr.values():
-                yield np.array(attr.list.f[:])
-                for function in (attr.func, *attr.list.func):
-                    if function.name in self._functions:
-                        yield from self._arrays(self._functions[function.name].node_def)
+            yield from (np.array(attr.list.f[:]) for attr in node.attr.values())
+            for function in named_functions(node.attr.values()):
+                if function.name in self._functions:
+                    yield from self._arrays(self._functions[function.name].node_def)
 
     def _tokens(self, filename: str) -> set[Any]:
         entries = self._directory.description.assets.get(filename, "")

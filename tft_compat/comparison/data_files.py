@@ -1,36 +1,30 @@
 """Reads rows, and files of rows, as batches of tensors. Importing this module imports Beam."""
 
 import dataclasses
-import gzip
-import io
 import itertools
-import json
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 import tensorflow as tf
-from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 
 from tft_compat.beam import batching
-from tft_compat.beam.evaluator import BatchReader
-from tft_compat.beam.io import ReadCsv, ReadExamples, ReadParquet, reader, record_files
-from tft_compat.coders.columns import Layout
-from tft_compat.coders.errors import DecodeError, show
-from tft_compat.coders.instances import InstancesToArrow
+from tft_compat.beam.batch_reader import BatchReader
+from tft_compat.beam.io import ReadCsv, ReadExamples, ReadParquet
+from tft_compat.coders.errors import DecodeError
+from tft_compat.coders.features import Layout
+from tft_compat.coders.flat_batches import FlatBatches
+from tft_compat.comparison import json_lines
 from tft_compat.comparison.directory import Directory
 
 _BATCH_ROWS = 4096
-_MAX_LINE_CHARACTERS = 64 << 20
 
 
 def tensors(
     batches: Iterable[pa.RecordBatch], metadata: Any, specs: Mapping[str, tf.TypeSpec]
 ) -> Iterator[dict[str, Any]]:
     """Reads the features in `specs` from batches of the flat columns of `metadata`."""
-    flat = InstancesToArrow(metadata)
-    columns = BatchReader(TensorAdapterConfig(flat.arrow_schema, flat.tensor_representations))
+    columns = BatchReader(FlatBatches(Layout(metadata)).config())
 
     def feature(batch: pa.RecordBatch, name: str) -> Any:
         parts = tf.nest.flatten(columns.specs[name], expand_composites=True)
@@ -72,7 +66,9 @@ class DataFile:
                 options["multivalent_columns"] = [k for k, c in columns.items() if c.size != 1]
             return ReadCsv(self.path, features, **options).batches()
         if self.file_format == "jsonl":
-            return _json_batches(self.path, features, options.get("encoding", "utf-8-sig"))
+            return json_lines.read_batches(
+                self.path, features, options.get("encoding", "utf-8-sig")
+            )
         readers = {"parquet": ReadParquet, "tfrecord": ReadExamples}
         return readers[self.file_format](self.path, features).batches()
 
@@ -92,55 +88,3 @@ def _feature(name: str, spec: tf.TypeSpec) -> Any:
         f"No raw schema says which columns hold the input {name!r}. Write one to the "
         "directory's metadata/ folder with WriteMetadata, or compare without data."
     )
-
-
-def _json_batches(path: str, features: dict[str, Any], encoding: str) -> Iterator[pa.RecordBatch]:
-    converter, unseen = InstancesToArrow(features), set(Layout(features).columns)
-    numbered, has_rows = _json_rows(path, encoding), False
-    while chunk := list(itertools.islice(numbered, _BATCH_ROWS)):
-        unseen.difference_update(*(row for _, row in chunk))
-        has_rows = True
-        yield reader.convert_rows(
-            lambda start, stop: converter.convert([row for _, row in chunk[start:stop]]),
-            len(chunk),
-            lambda index: f"{path}, line {chunk[index][0]}",
-        )
-    # A misspelt key would otherwise make every list empty, and leave the feature untested.
-    if has_rows and unseen:
-        raise DecodeError(f"No row of {path} has the keys {sorted(unseen)}")
-
-
-def _json_rows(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    with record_files.open_raw(path) as raw:
-        file: Any = gzip.open(raw) if record_files.is_gzip(path) else raw  # noqa: SIM115
-        text = io.TextIOWrapper(file, encoding)
-        try:
-            for number, line in enumerate(iter(lambda: text.readline(_MAX_LINE_CHARACTERS), ""), 1):
-                if line.strip():
-                    yield number, _json_row(line, f"{path}, line {number}")
-        except UnicodeError as error:
-            raise DecodeError(f"{path} is not {encoding} text: {error}") from None
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise DecodeError(f"{path} cannot be decompressed: {error}") from None
-
-
-def _json_row(line: str, place: str) -> dict[str, Any]:
-    if len(line) == _MAX_LINE_CHARACTERS:
-        raise DecodeError(f"{place}: The line is longer than {_MAX_LINE_CHARACTERS >> 20} MiB")
-    try:
-        row = json.loads(line, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        problem = getattr(error, "msg", error)
-        raise DecodeError(f"{place}: Expected one JSON object a line: {problem}") from None
-    if not isinstance(row, dict):
-        raise DecodeError(f"{place}: Expected one JSON object a line, got a {type(row).__name__}")
-    return row
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    row: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in row:
-            raise ValueError(f"the key {show(key)} is there twice")
-        row[key] = value
-    return row

@@ -11,6 +11,7 @@ from tft_compat.coders.errors import show
 from tft_compat.comparison import description, probes, values
 from tft_compat.comparison.directory import Directory
 from tft_compat.comparison.findings import Difference
+from tft_compat.comparison.tally import Tally
 
 Features = Mapping[str, Any]
 # Gives batches of the features that it is asked for.
@@ -68,7 +69,7 @@ class _Run:
     ) -> None:
         self._old, self._new, self._show_inputs = old, new, show_inputs
         shared = sorted(old.outputs.keys() & new.outputs.keys())
-        self.tallies = {name: values.Tally(name, rtol) for name in shared}
+        self.tallies = {name: Tally(name, rtol) for name in shared}
         self.rows = 0
         # The outputs that both can give from the same features, by those features.
         self.groups: dict[frozenset[str], list[str]] = collections.defaultdict(list)

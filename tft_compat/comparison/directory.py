@@ -8,16 +8,11 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.comparison import assets, description
-from tft_compat.core import front_ends
-from tft_compat.core.subgraph import inputs_needed
+from tft_compat.core import files, front_ends
 from tft_compat.output_wrapper import TFTransformOutput
 from tft_compat.saved import directory, extras, loading
-from tft_compat.saved.applying import LoadedTransform, holds_pickles
+from tft_compat.saved.applying import LoadedTransform
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
-
-
-class HoldsPickle(ValueError):
-    """A transform_fn holds Python code, and the caller did not allow that."""
 
 
 class Directory:
@@ -29,16 +24,11 @@ class Directory:
         self.model_dir = self.output.transform_savedmodel_dir
         self.model = loading.read_model(self.model_dir)
         self.format = front_ends.format_of(self.model)
-        if not allow_pickle and holds_pickles(self.model_dir):
-            raise HoldsPickle(f"{path} holds pickled Python code, from apply_pyfunc.")
         self.transform = LoadedTransform(self.model_dir, allow_pickle)
         program = self.transform.program
-        self.inputs = {name: spec for name, (spec, _) in program.inputs.items()}
+        self.inputs = self.transform.input_specs
         self.outputs = {name: spec for name, (spec, _) in program.outputs.items()}
-        self.needs = {
-            name: inputs_needed(program, self.transform.wiring, parts)
-            for name, (_, parts) in program.outputs.items()
-        }
+        self.needs = {name: self.transform.inputs_for([name]) for name in self.outputs}
 
     def __call__(self, features: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the outputs that the features determine, and ignores those it does not take."""
@@ -53,7 +43,7 @@ class Directory:
 
     @functools.cached_property
     def asset_map(self) -> dict[str, str]:
-        return directory.read_asset_map(directory.locate(self.path, directory.TRANSFORMED_METADATA))
+        return directory.read_asset_map(self.path)
 
     @functools.cached_property
     def description(self) -> description.Description:
@@ -75,8 +65,7 @@ class Directory:
         if stored is None:
             return None
         # The names of files are among the assets.
-        folder = os.path.join(self.model_dir, tf.saved_model.ASSETS_DIRECTORY)
-        names = tf.io.gfile.listdir(folder) if tf.io.gfile.exists(folder) else []
+        names = files.listed(os.path.join(self.model_dir, tf.saved_model.ASSETS_DIRECTORY))
         return {
             analyzer if analyzer.endswith(f"/{name}") else f"{analyzer}/{name}": value
             for analyzer, outputs in stored.items()

@@ -35,27 +35,31 @@ class ShardedAccumulator:
 
     def __init__(self, analyzer: Analyzer, count: int) -> None:
         self._analyzer, self._count = analyzer, count
-        self.unsplit = Accumulator(analyzer)
+        self._unsplit = Accumulator(analyzer)
         # Empty for as long as nothing was split, and always for an analyzer without keys.
-        self.shards: list[Accumulator] = []
+        self._shards: list[Accumulator] = []
 
     @property
     def nbytes(self) -> int:
-        return self.unsplit.nbytes + sum(shard.nbytes for shard in self.shards)
+        return self._unsplit.nbytes + sum(shard.nbytes for shard in self._shards)
 
     def add(self, state: State) -> None:
         if _nbytes(state) < _UNSPLIT_BYTES or not self._split(state):
-            self.unsplit.add(state)
+            self._unsplit.add(state)
 
-    def split_rest(self) -> bool:
-        """Moves everything into `shards`, if the analyzer has keys."""
-        return self._split(self.unsplit.total()) if self.unsplit.nbytes or not self.shards else True
+    def parts(self) -> list[Accumulator]:
+        """Returns the accumulator of each shard, or just one if the analyzer has no keys."""
+        if self._unsplit.nbytes or not self._shards:
+            if not self._split(self._unsplit.total()):
+                return [self._unsplit]
+            self._unsplit = Accumulator(self._analyzer)
+        return self._shards
 
     def _split(self, state: State) -> bool:
         parts = self._analyzer.split(state, self._count)
         if parts is not None:
-            self.shards = self.shards or [Accumulator(self._analyzer) for _ in parts]
-            for shard, part in zip(self.shards, parts, strict=True):
+            self._shards = self._shards or [Accumulator(self._analyzer) for _ in parts]
+            for shard, part in zip(self._shards, parts, strict=True):
                 shard.add(part)
         return parts is not None
 

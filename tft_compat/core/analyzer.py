@@ -2,8 +2,6 @@
 
 import abc
 import dataclasses
-import os
-import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,13 +40,6 @@ class FileOutput:
 def finish_only(default: Any = dataclasses.MISSING) -> Any:
     """Marks a field that no state depends on, so that changing it keeps a cache valid."""
     return dataclasses.field(default=default, metadata={"finish_only": True})
-
-
-def new_path(folder: str, filename: str) -> str:
-    """Returns a path that no retry of the same step shares."""
-    folder = os.path.join(folder, uuid.uuid4().hex)
-    tf.io.gfile.makedirs(folder)
-    return os.path.join(folder, filename)
 
 
 class Analyzer(abc.ABC):

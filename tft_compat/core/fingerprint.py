@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tft_compat.core import code_digest, front_ends
+from tft_compat.core import code_digest, files, front_ends
 from tft_compat.core.analyzer import ExternalAnalyzer
 from tft_compat.core.recording import Call
 from tft_compat.core.tracing import Trace
-from tft_compat.core.wiring import node_of
+from tft_compat.core.wiring import named_functions, node_of
 
 # The name of the constant in which `apply_pyfunc` stores its function.
 PICKLED_FUNCTION = "pickled_function"
@@ -59,7 +59,7 @@ class Fingerprints:
         return digest.hexdigest()
 
     def _called(self, node: Any) -> list[Any]:
-        named = [f.name for attr in node.attr.values() for f in (attr.func, *attr.list.func)]
+        named = [function.name for function in named_functions(node.attr.values())]
         return [self._functions[name] for name in (node.op, *named) if name in self._functions]
 
     def _reads_files(self, node: Any) -> bool:
@@ -87,7 +87,7 @@ class Fingerprints:
         for key in sorted(node.attr):
             attr = node.attr[key]
             if key[0] != "_" and key not in _UNSTABLE_ATTRS:
-                functions = [f for f in (attr.func, *attr.list.func) if f.name]
+                functions = named_functions([attr])
                 yield key.encode() + (
                     b"" if functions else attr.SerializeToString(deterministic=True)
                 )
@@ -136,7 +136,6 @@ def _contents(value: Any, may_be_path: bool) -> bytes:
 
 def _file_digest(item: bytes) -> bytes:
     path = os.fsdecode(item)
-    if not path.isprintable() or not tf.io.gfile.exists(path) or tf.io.gfile.isdir(path):
+    if not path.isprintable() or not files.gfile.exists(path) or files.gfile.isdir(path):
         return item
-    with tf.io.gfile.GFile(path, "rb") as file:
-        return hashlib.sha256(file.read()).digest()
+    return bytes.fromhex(files.sha256(path))

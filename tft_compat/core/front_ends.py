@@ -9,13 +9,22 @@ from tensorflow.core.protobuf import saved_model_pb2
 import tft_compat_v1
 import tft_compat_v2
 from tft_compat_v1 import export as _v1_export
-from tft_compat_v1.loader import assets_of as v1_assets
+from tft_compat_v1.loader import asset_names
 from tft_compat_v1.program import write_session
 from tft_compat_v1.variables import freeze_session as freeze_variables
 from tft_compat_v2 import as_function, inline
 from tft_compat_v2.internals import eager_mode
+from tft_compat_v2.table import Table
 
-__all__ = ["as_function", "eager_mode", "freeze_variables", "inline", "v1_assets", "write_session"]
+__all__ = [
+    "Table",
+    "as_function",
+    "asset_names",
+    "eager_mode",
+    "freeze_variables",
+    "inline",
+    "write_session",
+]
 
 T = TypeVar("T")
 GraphDef: TypeAlias = tf.compat.v1.GraphDef

@@ -10,7 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import tensorflow as tf
 
-from tft_compat.core.analyzer import Analyzer, ExternalAnalyzer, FileOutput, new_path
+from tft_compat.core import files
+from tft_compat.core.analyzer import Analyzer, ExternalAnalyzer, FileOutput
 from tft_compat.core.front_ends import Tracer
 
 P = ParamSpec("P")
@@ -78,9 +79,8 @@ class Result:
         return tensor
 
     def _write_stub(self, output: FileOutput) -> str:
-        path = new_path(self._recording.temp_dir, output.filename or "stub")
-        with tf.io.gfile.GFile(path, "wb") as file:
-            file.write(output.stub)
+        path = files.new_path(self._recording.temp_dir, output.filename or "stub")
+        files.write(path, output.stub)
         return path
 
     def source(self, name: str) -> Any:

@@ -11,6 +11,7 @@ from tft_compat.core.analyzer import FileOutput
 from tft_compat.core.front_ends import GraphDef, Program, Tracer
 from tft_compat.core.recording import Annotations, Call, Recording, Results
 from tft_compat.core.subgraph import inputs_needed
+from tft_compat.core.tensors import is_composite, values_of
 from tft_compat.core.wiring import Wiring, node_of
 
 PreprocessingFn = Callable[[dict[str, Any]], Mapping[str, Any]]
@@ -53,13 +54,6 @@ class Trace:
         return Trace(self.program.bind(values, files), self.plan)
 
 
-def values_of(x: Any) -> tf.Tensor:
-    """Returns the values of a dense, sparse or ragged tensor."""
-    if isinstance(x, tf.SparseTensor):
-        return x.values
-    return x.flat_values if isinstance(x, tf.RaggedTensor) else tf.convert_to_tensor(x)
-
-
 def trace(
     fn: PreprocessingFn,
     specs: Mapping[str, tf.TypeSpec],
@@ -99,7 +93,7 @@ def _checked(outputs: Any, recording: Recording) -> dict[str, Any]:
     for name, value in outputs.items():
         if not isinstance(name, str):
             raise ValueError(f"Output names must be strings. Got: {name!r}")
-        if not isinstance(value, tf.SparseTensor | tf.RaggedTensor) and not recording.owns(value):
+        if not is_composite(value) and not recording.owns(value):
             try:
                 value = tf.identity(value)
             except (TypeError, ValueError) as error:

@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -14,6 +15,24 @@ _TABLE_READERS = ("LookupTableFindV2", "LookupTableSizeV2")
 def node_of(name: str) -> str:
     """Returns the node of a tensor or control input."""
     return name.lstrip("^").partition(":")[0]
+
+
+def named_functions(attrs: Iterable[Any]) -> list[Any]:
+    """Returns the references to functions among a node's attributes."""
+    return [f for attr in attrs for f in (attr.func, *attr.list.func) if f.name]
+
+
+def _reached(names: Iterable[str], *edges: Mapping[str, list[str]]) -> set[str]:
+    seen = set(names)
+    stack = list(seen)
+    while stack:
+        name = stack.pop()
+        for neighbours in edges:
+            for other in neighbours[name]:
+                if other not in seen:
+                    seen.add(other)
+                    stack.append(other)
+    return seen
 
 
 class Wiring:
@@ -74,17 +93,8 @@ class Wiring:
 
     def ancestors(self, names: Iterable[str], follow_control: bool = False) -> set[str]:
         """Returns the nodes that the named tensors are computed from, their own included."""
-        seen = set(map(node_of, names))
-        stack = list(seen)
-        while stack:
-            name = stack.pop()
-            for source in (
-                self.data[name] + self.control[name] if follow_control else self.data[name]
-            ):
-                if source not in seen:
-                    seen.add(source)
-                    stack.append(source)
-        return seen
+        edges = [self.data, self.control] if follow_control else [self.data]
+        return _reached(map(node_of, names), *edges)
 
     def descendants(self, names: Iterable[str]) -> set[str]:
         """Returns the nodes whose values need the named ones, these included."""
@@ -92,14 +102,7 @@ class Wiring:
         for name, sources in self.data.items():
             for source in sources:
                 readers[source].append(name)
-        seen = set(names)
-        stack = list(seen)
-        while stack:
-            for reader in readers[stack.pop()]:
-                if reader not in seen:
-                    seen.add(reader)
-                    stack.append(reader)
-        return seen
+        return _reached(names, readers)
 
     def prune(
         self, fetches: Iterable[str], blocked: Collection[str], supplied: Collection[str]

@@ -9,8 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.keras_layers import flavors, payload, registration
-from tft_compat.saved import features, snapshot
-from tft_compat.saved.applying import StoredTransform, holds_pickles
+from tft_compat.saved import features, loading, snapshot
+from tft_compat.saved.stored import StoredTransform
 
 _CONFIG_KEY = "transform_fn"
 
@@ -26,7 +26,7 @@ class _Source:
     @classmethod
     def unpack(cls, contents: Mapping[str, bytes], allow_pickle: bool) -> "_Source":
         folder = snapshot.unpack(contents)
-        if not allow_pickle and holds_pickles(folder):
+        if not allow_pickle and loading.holds_pickles(loading.read_model(folder)):
             raise ValueError(
                 "The model's transform_fn holds pickled Python code, from apply_pyfunc. If you "
                 "trust its source, pass safe_mode=False to load_model."
@@ -94,9 +94,7 @@ class _Layer:
 
     def compute_output_spec(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Keras 3 asks this of symbolic inputs. Its own way knows no ragged tensors."""
-        expected = {
-            name: spec for name, (spec, _) in self._source.stored.loaded().program.inputs.items()
-        }
+        expected = self._source.stored.loaded().input_specs
         given = {name: flavors.spec_of(x, expected.get(name)) for name, x in inputs.items()}
         specs = {name: x for name, x in given.items() if isinstance(x, tf.TypeSpec)}
         function = tf.function(lambda symbolic: self.call(given | symbolic), autograph=False)

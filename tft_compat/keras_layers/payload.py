@@ -8,6 +8,8 @@ import base64
 from collections.abc import Mapping
 from typing import Any
 
+from tft_compat.core import documents
+
 # Every later release must read each earlier version. golden/keras holds samples.
 FORMAT_VERSION = 1
 
@@ -19,19 +21,11 @@ def encode(contents: Mapping[str, bytes]) -> dict[str, Any]:
 
 
 def decode(payload: Any) -> dict[str, bytes]:
-    version = payload.get("format_version") if isinstance(payload, Mapping) else None
-    if version != FORMAT_VERSION:
-        raise ValueError(
-            "The model's transform_fn is damaged or from a later release of tft_compat: this one "
-            f"reads format {FORMAT_VERSION}, and found {version!r:.20}."
-        )
+    documents.check(payload, {"files": [[str]]}, "The model's transform_fn", FORMAT_VERSION)
     try:
-        contents = {name: base64.b64decode(text, validate=True) for name, text in payload["files"]}
-        if not all(isinstance(name, str) and name for name in contents):
-            raise TypeError
-    except (KeyError, TypeError, ValueError):
+        return {name: base64.b64decode(text, validate=True) for name, text in payload["files"]}
+    except ValueError:
         raise ValueError(
             "The model's transform_fn is damaged: expected pairs of a file's name and its "
             "contents in base64."
         ) from None
-    return contents

@@ -2,11 +2,12 @@
 
 import functools
 import inspect
-import os
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+
+from tft_compat.core import files
 
 # These tuned the queues and their threads.
 _IGNORED = {
@@ -43,8 +44,7 @@ def batch_reader(
     """
     if unknown := sorted(tuning.keys() - _IGNORED):
         raise TypeError(f"Unknown options for reading: {unknown}")
-    one = isinstance(file_pattern, str | bytes | os.PathLike)
-    patterns = list(map(os.fsdecode, [file_pattern] if one else file_pattern))
+    patterns = files.as_list(file_pattern)
 
     def read() -> tuple[Any, tf.Tensor]:
         paths = [path for pattern in patterns for path in sorted(tf.io.gfile.glob(pattern))]

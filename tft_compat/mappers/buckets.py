@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from tft_compat import annotators
 from tft_compat.analyzers import quantile_boundaries
-from tft_compat.analyzers.layout import Pooled, is_composite, with_values
+from tft_compat.analyzers.inputs import Pooled
 from tft_compat.core import recording
-from tft_compat.core.tracing import values_of
+from tft_compat.core.tensors import is_composite, values_of, with_values
 from tft_compat.legacy import arguments
 
 

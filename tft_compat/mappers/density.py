@@ -5,8 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.analyzers import counts
-from tft_compat.analyzers.layout import is_composite
 from tft_compat.core import recording, tables
+from tft_compat.core.tensors import is_composite
 
 
 @recording.public_mapper

@@ -5,8 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.analyzers import sums
-from tft_compat.analyzers.layout import with_values
 from tft_compat.core import recording
+from tft_compat.core.tensors import with_values
 from tft_compat.mappers.sparse import left_aligned
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tft_compat.analyzers.layout import with_values
 from tft_compat.core import recording
-from tft_compat.core.tracing import values_of
+from tft_compat.core.tensors import values_of, with_values
 from tft_compat.mappers.sparse import deduplicate_tensor_per_row, left_aligned
 
 

@@ -10,9 +10,8 @@ import tensorflow as tf
 
 from tft_compat import annotators
 from tft_compat.analyzers import token_files, vocabularies
-from tft_compat.analyzers.layout import with_values
 from tft_compat.core import recording, tables
-from tft_compat.core.tracing import values_of
+from tft_compat.core.tensors import values_of, with_values
 from tft_compat.legacy import arguments
 
 _INTEGER = re.compile(rb"0|-?[1-9][0-9]{0,17}")

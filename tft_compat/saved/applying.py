@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from tft_compat.core import front_ends
-from tft_compat.core.subgraph import Subgraph
+from tft_compat.core.subgraph import Subgraph, inputs_needed
 from tft_compat.core.wiring import Wiring, node_of
 from tft_compat.py_func.api import python_nodes
 from tft_compat.saved import features, hoisting, loading
@@ -63,14 +62,18 @@ class LoadedTransform:
         with tf.init_scope():
             # A model that is exported with this transform inside must track `root`.
             self.root, self._captures = hoisting.hoist(self.program, self.wiring, check)
-        self._readers = {
-            name: features.Reader(name, spec) for name, (spec, _) in self.program.inputs.items()
-        }
+        self.input_specs = {name: spec for name, (spec, _) in self.program.inputs.items()}
+        self._readers = {name: features.Reader(name, s) for name, s in self.input_specs.items()}
         self._parts: dict[frozenset[str], _Part] = {}
 
     def outputs_for(self, given: Collection[str]) -> front_ends.Features:
         """Returns the outputs that the given features determine."""
         return self._part(given).outputs
+
+    def inputs_for(self, outputs: Iterable[str]) -> list[str]:
+        """Returns the features that the named outputs are computed from."""
+        tensors = [part for name in outputs for part in self.program.outputs[name][1]]
+        return inputs_needed(self.program, self.wiring, tensors)
 
     def _part(self, given: Collection[str]) -> _Part:
         key = frozenset(given)
@@ -157,38 +160,6 @@ class LoadedTransform:
             graph.capture(self.root.resource_handle)
 
 
-def holds_pickles(model_dir: str) -> bool:
-    """Whether a transform_fn calls Python, found without running any of it."""
-    graphs = loading.read_model(model_dir).meta_graphs
-    return any(python_nodes(graph.graph_def) for graph in graphs)
-
-
 def applied_in_graph() -> list[LoadedTransform]:
     """Returns the transform of each call so far in the graph that is being built."""
     return list(tf.compat.v1.get_collection(_APPLIED))
-
-
-class StoredTransform:
-    """A transform_fn's SavedModel, loaded on first use in each context."""
-
-    def __init__(self, model_dir: str, allow_pickle: bool = False) -> None:
-        self.model_dir = model_dir
-        self._allow_pickle = allow_pickle
-        self._eager: list[LoadedTransform] = []
-        self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.model_dir, self._allow_pickle)
-
-    def loaded(self) -> LoadedTransform:
-        if self._eager and tf.compat.v1.executing_eagerly_outside_functions():
-            return self._eager[0]
-        with self._lock, tf.init_scope():
-            # A collection lives as long as its graph. One whose key is no string is not exported.
-            here = (
-                self._eager if tf.executing_eagerly() else tf.compat.v1.get_collection_ref((self,))
-            )
-            if not here:
-                here.append(LoadedTransform(self.model_dir, self._allow_pickle))
-            loaded: LoadedTransform = here[0]
-            return loaded

@@ -5,13 +5,13 @@ readers take it from there, until it has been moved into place. A writer that wa
 the old output or the new one, and the next writer finishes or discards its work.
 """
 
-import json
 import os
 from collections.abc import Mapping
 from typing import Any
 
-from tft_compat.saved import extras, files
-from tft_compat.saved.files import gfile
+from tft_compat.core import files
+from tft_compat.core.files import gfile
+from tft_compat.saved import extras, metadata_folder
 from tft_compat.tf_metadata import metadata_io
 
 TRANSFORM_FN = "transform_fn"
@@ -19,7 +19,6 @@ TRANSFORMED_METADATA = "transformed_metadata"
 RAW_METADATA = "metadata"
 # Where tf.Transform's early examples had users write the raw schema.
 _OLD_RAW_METADATA = "raw_metadata"
-ASSET_MAP = "asset_map"
 _PENDING = ".pending_transform_fn"
 _MARKER = "committed"
 
@@ -38,18 +37,8 @@ def locate_raw_metadata(root: str) -> str:
     return old if not is_there and gfile.exists(old) else current
 
 
-def read_asset_map(metadata_dir: str) -> dict[str, str]:
-    path = os.path.join(metadata_dir, ASSET_MAP)
-    asset_map = files.read_json(path) if gfile.exists(path) else {}
-    if not isinstance(asset_map, dict) or not all(isinstance(x, str) for x in asset_map.values()):
-        raise ValueError(f"{path} is damaged: expected a JSON object of file names.")
-    return asset_map
-
-
-def write_metadata(metadata: Any, asset_map: Mapping[str, str] | None, path: str) -> None:
-    if asset_map:
-        files.write(os.path.join(path, ASSET_MAP), json.dumps(dict(asset_map)).encode())
-    metadata_io.write_metadata(metadata, path)
+def read_asset_map(root: str) -> dict[str, str]:
+    return metadata_folder.read_asset_map(locate(root, TRANSFORMED_METADATA))
 
 
 def publish(root: str, model_dir: str, metadata: Any, asset_map: Mapping[str, str] | None) -> None:
@@ -63,7 +52,7 @@ def publish(root: str, model_dir: str, metadata: Any, asset_map: Mapping[str, st
     _settle(root)
     try:
         files.copy_tree(model_dir, os.path.join(pending, TRANSFORM_FN))
-        write_metadata(metadata, asset_map, os.path.join(pending, TRANSFORMED_METADATA))
+        metadata_folder.write(metadata, asset_map, os.path.join(pending, TRANSFORMED_METADATA))
         if _owns_raw_metadata(root):
             raw = os.path.join(model_dir, extras.RAW_METADATA)
             gfile.makedirs(os.path.join(pending, RAW_METADATA))
@@ -97,7 +86,7 @@ def _settle(root: str) -> None:
             gfile.rename(target, os.path.join(pending, "replaced"))
         for folder in (TRANSFORMED_METADATA, RAW_METADATA):
             if gfile.exists(os.path.join(pending, folder)):
-                for name in (ASSET_MAP, metadata_io.SCHEMA_FILE):
+                for name in metadata_folder.FILES:
                     new, old = (os.path.join(base, folder, name) for base in (pending, root))
                     if gfile.exists(new):
                         # A copy, since readers still take it from the pending folder.

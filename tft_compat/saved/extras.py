@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tft_compat.core import documents, files
 from tft_compat.core.analyzer import FileOutput
 from tft_compat.core.recording import Results
 from tft_compat.core.tracing import Plan
-from tft_compat.saved import files
 
 FORMAT_VERSION = 1
 # A larger result is no longer readable, and slow to write.
@@ -19,10 +19,11 @@ _MOST_VALUES = 250_000
 _FOLDER = "assets.extra"
 _MANIFEST = "tft_compat.json"
 _ANALYZERS = "analyzers.json"
+_STATISTICS_SHAPE = {str: {str: documents.nested(float, int, str)}}
 RAW_METADATA = os.path.join(_FOLDER, "raw_metadata")
 
 
-def write(model_dir: str, plan: Plan, results: Results) -> None:
+def write_statistics(model_dir: str, plan: Plan, results: Results) -> None:
     statistics = {
         name: {
             output.name: os.path.basename(results[name][output.name])
@@ -34,8 +35,11 @@ def write(model_dir: str, plan: Plan, results: Results) -> None:
         for name, call in sorted(plan.calls.items())
     }
     files.write_json(os.path.join(model_dir, _FOLDER, _ANALYZERS), statistics)
+
+
+def write_checksums(model_dir: str) -> None:
     assets = os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY)
-    names = sorted(files.gfile.listdir(assets)) if files.gfile.exists(assets) else []
+    names = [x for x in files.listed(assets) if not files.gfile.isdir(os.path.join(assets, x))]
     digests = {name: files.sha256(os.path.join(assets, name)) for name in names}
     manifest = {"format_version": FORMAT_VERSION, "asset_sha256": digests}
     files.write_json(os.path.join(model_dir, _FOLDER, _MANIFEST), manifest)
@@ -67,26 +71,28 @@ def _plain(value: Any) -> Any:
 def read_statistics(model_dir: str) -> dict[str, dict[str, Any]] | None:
     """Returns each analyzer's outputs by name, or None if tf.Transform wrote the model."""
     path = os.path.join(model_dir, _FOLDER, _ANALYZERS)
-    return files.read_json(path) if files.gfile.exists(path) else None
+    return documents.read(path, _STATISTICS_SHAPE) if files.gfile.exists(path) else None
+
+
+def check_present(asset: str) -> None:
+    if not files.gfile.exists(asset) or files.gfile.isdir(asset):
+        raise FileNotFoundError(f"The transform_fn's file {asset} is missing.")
+
+
+def has_checksums(model_dir: str) -> bool:
+    return bool(files.gfile.exists(os.path.join(model_dir, _FOLDER, _MANIFEST)))
 
 
 def check_assets(model_dir: str, only: str | None = None) -> None:
     """Refuses a model whose asset files are not those that it was written with."""
-    path = os.path.join(model_dir, _FOLDER, _MANIFEST)
-    if not files.gfile.exists(path):
+    if not has_checksums(model_dir):
         return
-    manifest = files.read_json(path)
-    version = manifest.get("format_version") if isinstance(manifest, dict) else None
-    if version != FORMAT_VERSION or not isinstance(manifest.get("asset_sha256"), dict):
-        raise ValueError(
-            f"{path} is damaged or from a later release: this one reads format {FORMAT_VERSION}, "
-            f"and found {version!r}."
-        )
+    path = os.path.join(model_dir, _FOLDER, _MANIFEST)
+    manifest = documents.read(path, {"asset_sha256": {str: str}}, FORMAT_VERSION)
     for name, digest in manifest["asset_sha256"].items():
         asset = files.inside(os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY), name)
         if only in (None, name):
-            if not files.gfile.exists(asset):
-                raise FileNotFoundError(f"The transform_fn's file {asset} is missing.")
+            check_present(asset)
             if files.sha256(asset) != digest:
                 raise ValueError(
                     f"{asset} was shortened or changed after the transform_fn was written, so "

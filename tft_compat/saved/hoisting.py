@@ -3,7 +3,6 @@
 A Session fills tables when it starts. Eager code and exported models have no such moment.
 """
 
-import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -14,24 +13,7 @@ from tft_compat.core.subgraph import Subgraph
 from tft_compat.core.wiring import Wiring
 
 
-class _Table(tf.saved_model.experimental.TrackableResource):
-    def __init__(self, key_dtype: tf.DType, value_dtype: tf.DType) -> None:
-        super().__init__()
-        self.key_dtype, self.value_dtype = key_dtype, value_dtype
-        self._name = uuid.uuid4().hex
-
-    def _create_resource(self) -> tf.Tensor:
-        return tf.raw_ops.HashTableV2(
-            key_dtype=self.key_dtype, value_dtype=self.value_dtype, shared_name=self._name
-        )
-
-    def _destroy_resource(self) -> None:
-        # Not in a saved copy: callers often keep a loaded model's signature, and drop the model.
-        if tf.executing_eagerly():
-            tf.raw_ops.DestroyResourceOp(resource=self.resource_handle, ignore_lookup_error=True)
-
-
-class _Root(_Table):
+class _Root(front_ends.Table):
     """Owns a transform's tables and files, and fills the tables when an exported model loads.
 
     It is an empty table itself, because only resources get a step on loading, and Keras 3 exports
@@ -66,13 +48,13 @@ def hoist(
     root.owned.assets = assets = [by_path[path] for path in sorted(by_path)]
     captures |= {f"{node}:0": by_path[path].asset_path for node, path in program.assets.items()}
     if program.initializers:
-        tables: dict[bytes, _Table] = {}
+        tables: dict[bytes, front_ends.Table] = {}
         for name, node in wiring.nodes.items():
             if node.op == "HashTableV2":
                 types = (tf.as_dtype(node.attr[key].type) for key in ("key_dtype", "value_dtype"))
                 key = node.attr["shared_name"].s or name.encode()
                 if key not in tables:
-                    tables[key] = _Table(*types)
+                    tables[key] = front_ends.Table(*types)
                 captures[f"{name}:0"] = tables[key].resource_handle
         root.owned.tables = list(tables.values())
         root.fill = _filler(program, wiring, captures)

@@ -3,304 +3,32 @@
 With `convert_scalars_to_vectors`, a scalar feature comes out with the shape `[batch, 1]`.
 """
 
-import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
-
-import tensorflow as tf
-
-from tft_compat.core.subgraph import inputs_needed
-from tft_compat.legacy import example_files
-from tft_compat.legacy.deprecation import deprecated
-from tft_compat.saved.applying import StoredTransform
-from tft_compat.tf_metadata import schema_utils
-
-_Path = str | os.PathLike[str]
-_Keys = Sequence[str] | None
-_Features = dict[str, Any]
-# From feature specs to the raw features, and the placeholders that a request feeds.
-_Receive = Callable[[_Features], tuple[_Features, _Features]]
-
-_serving = deprecated("a serving function that calls TFTransformOutput.transform_raw_features")
-_training = deprecated("tf.data.experimental.make_batched_features_dataset")
-
-
-class InputFnOps(NamedTuple):
-    """What tf.contrib.learn's serving functions returned. tf.estimator accepts this one too."""
-
-    features: _Features
-    labels: Any
-    default_inputs: _Features
-
-    @property
-    def receiver_tensors(self) -> _Features:
-        return self.default_inputs
-
-
-def _specs(metadata: Any) -> _Features:
-    return schema_utils.schema_as_feature_spec(schema_utils.as_schema_proto(metadata)).feature_spec
-
-
-def _chosen(specs: _Features, keys: Iterable[str], argument: str) -> _Features:
-    if unknown := sorted(set(keys) - specs.keys()):
-        raise ValueError(f"{argument} names {unknown}, but the features are: {sorted(specs)}")
-    return {key: specs[key] for key in keys}
-
-
-def _shaped(features: Mapping[str, Any], as_vectors: bool) -> _Features:
-    return {
-        name: x[:, None] if as_vectors and isinstance(x, tf.Tensor) and x.shape.rank == 1 else x
-        for name, x in features.items()
-    }
-
-
-def _strings(name: str) -> tf.Tensor:
-    return tf.compat.v1.placeholder(tf.string, [None], name)
-
-
-def _from_examples(specs: _Features) -> tuple[_Features, _Features]:
-    examples = _strings("input_example_tensor")
-    return tf.io.parse_example(examples, specs), {"examples": examples}
-
-
-def _from_json(specs: _Features) -> tuple[_Features, _Features]:
-    texts = _strings("json_example")
-    return tf.io.parse_example(tf.io.decode_json_example(texts), specs), {"json_example": texts}
-
-
-def _from_tensors(specs: _Features) -> tuple[_Features, _Features]:
-    if others := [k for k, spec in specs.items() if not isinstance(spec, tf.io.FixedLenFeature)]:
-        raise ValueError(
-            f"A request cannot feed the sparse or ragged features {others} directly. Exclude them, "
-            "or serve Examples with build_parsing_transforming_serving_input_receiver_fn."
-        )
-    tensors = {k: tf.compat.v1.placeholder(s.dtype, [None, *s.shape]) for k, s in specs.items()}
-    return tensors, tensors
-
-
-def _ops_fn(
-    receive: _Receive, specs: _Features, model_dir: _Path, as_vectors: bool
-) -> Callable[[], InputFnOps]:
-    stored = StoredTransform(os.fsdecode(model_dir))
-
-    def serving_input_fn() -> InputFnOps:
-        raw, inputs = receive(specs)
-        return InputFnOps(_shaped(stored.loaded()(raw), as_vectors), None, inputs)
-
-    return serving_input_fn
-
-
-def _as_receiver_fn(ops_fn: Callable[[], InputFnOps]) -> Callable[[], Any]:
-    if not hasattr(tf, "estimator"):
-        raise ImportError(
-            f"TensorFlow {tf.__version__} has no tf.estimator. Install tft_compat[estimator], or "
-            "export a Keras model that holds TFTransformOutput.transform_features_layer()."
-        )
-
-    def serving_input_receiver_fn() -> Any:
-        ops = ops_fn()
-        return tf.estimator.export.ServingInputReceiver(ops.features, ops.default_inputs)
-
-    return serving_input_receiver_fn
-
-
-def _features_of(specs: _Features, labels: Collection[str], keys: _Keys) -> _Features:
-    """Returns the specs of `keys`, or if that is None, of all that are not labels."""
-    keys = sorted(specs.keys() - set(labels)) if keys is None else keys
-    if both := sorted(set(keys) & set(labels)):
-        raise ValueError(f"{both} cannot be both features and labels or excluded keys.")
-    return _chosen(specs, keys, "The list of features")
-
-
-def _served(raw_metadata: Any, excluded: Sequence[str], included: _Keys) -> _Features:
-    if excluded is None or isinstance(excluded, str):
-        raise ValueError(
-            f"List the raw keys that requests lack, such as labels, or pass []. Got: {excluded!r}"
-        )
-    return _features_of(_specs(raw_metadata), excluded, included)
-
-
-def _builders(kind: str, receive: _Receive) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """Returns the builders of one kind of request, for tf.contrib.learn and for tf.estimator."""
-
-    def input_fn(
-        raw_metadata: Any,
-        transform_savedmodel_dir: _Path,
-        raw_label_keys: Sequence[str],
-        raw_feature_keys: _Keys = None,
-        convert_scalars_to_vectors: bool = True,
-    ) -> Callable[[], InputFnOps]:
-        """Returns a function that gives the outputs which the served raw features determine."""
-        specs = _served(raw_metadata, raw_label_keys, raw_feature_keys)
-        return _ops_fn(receive, specs, transform_savedmodel_dir, convert_scalars_to_vectors)
-
-    def input_receiver_fn(
-        raw_metadata: Any,
-        transform_savedmodel_dir: _Path,
-        exclude_raw_keys: Sequence[str],
-        include_raw_keys: _Keys = None,
-        convert_scalars_to_vectors: bool = True,
-    ) -> Callable[[], Any]:
-        """Returns a function for `Estimator.export_saved_model`, with the transform inside."""
-        keys = exclude_raw_keys, include_raw_keys
-        return _as_receiver_fn(
-            input_fn(raw_metadata, transform_savedmodel_dir, *keys, convert_scalars_to_vectors)
-        )
-
-    for builder in (input_fn, input_receiver_fn):
-        builder.__name__ = f"build_{kind}_transforming_serving_{builder.__name__}"
-        builder.__qualname__ = builder.__name__
-    return _serving(input_fn), _serving(input_receiver_fn)
-
-
-(
-    build_parsing_transforming_serving_input_fn,
-    build_parsing_transforming_serving_input_receiver_fn,
-) = _builders("parsing", _from_examples)
-(
+from tft_compat.legacy.serving_inputs import (
+    InputFnOps,
+    build_csv_transforming_serving_input_fn,
+    build_csv_transforming_serving_input_receiver_fn,
     build_default_transforming_serving_input_fn,
     build_default_transforming_serving_input_receiver_fn,
-) = _builders("default", _from_tensors)
-(
     build_json_example_transforming_serving_input_fn,
     build_json_example_transforming_serving_input_receiver_fn,
-) = _builders("json_example", _from_json)
+    build_parsing_transforming_serving_input_fn,
+    build_parsing_transforming_serving_input_receiver_fn,
+)
+from tft_compat.legacy.training_inputs import (
+    build_training_input_fn,
+    build_transforming_training_input_fn,
+)
 
-
-@_serving
-def build_csv_transforming_serving_input_fn(
-    raw_metadata: Any,
-    transform_savedmodel_dir: _Path,
-    raw_keys: Sequence[str],
-    field_delim: str = ",",
-    convert_scalars_to_vectors: bool = True,
-) -> Callable[[], InputFnOps]:
-    """Serves lines whose columns are `raw_keys`. An empty cell needs a default in the schema."""
-    if not raw_keys:
-        raise ValueError("raw_keys must list the columns of a line, in order.")
-    specs = _chosen(_specs(raw_metadata), raw_keys, "raw_keys")
-    for name, spec in specs.items():
-        if not isinstance(spec, tf.io.FixedLenFeature) or list(spec.shape) not in ([], [1]):
-            raise ValueError(f"A CSV cell holds one value, but the feature {name!r} is {spec}.")
-
-    def from_lines(specs: _Features) -> tuple[_Features, _Features]:
-        lines = _strings("csv_example")
-        defaults = [
-            tf.reshape(
-                tf.constant([] if s.default_value is None else s.default_value, s.dtype), [-1]
-            )
-            for s in specs.values()
-        ]
-        columns = zip(specs.items(), tf.io.decode_csv(lines, defaults, field_delim), strict=True)
-        raw = {name: tf.reshape(x, [-1, *spec.shape]) for (name, spec), x in columns}
-        return raw, {"csv_example": lines}
-
-    return _ops_fn(from_lines, specs, transform_savedmodel_dir, convert_scalars_to_vectors)
-
-
-@_serving
-def build_csv_transforming_serving_input_receiver_fn(
-    raw_metadata: Any,
-    transform_savedmodel_dir: _Path,
-    raw_keys: Sequence[str],
-    field_delim: str = ",",
-    convert_scalars_to_vectors: bool = True,
-) -> Callable[[], Any]:
-    """The same, for `Estimator.export_saved_model`."""
-    options = raw_keys, field_delim, convert_scalars_to_vectors
-    return _as_receiver_fn(
-        build_csv_transforming_serving_input_fn(raw_metadata, transform_savedmodel_dir, *options)
-    )
-
-
-def _training_fn(
-    read: Callable[[], tuple[Any, tf.Tensor]],
-    parse: Callable[[tf.Tensor, _Features], _Features],
-    specs: _Features,
-    label_keys: _Keys,
-    feature_keys: _Keys,
-    key_feature_name: str | None,
-    as_vectors: bool,
-) -> Callable[[], tuple[_Features, Any]]:
-    label_specs = _chosen(specs, label_keys or (), "The list of labels")
-    feature_specs = _features_of(specs, label_specs, feature_keys)
-
-    def training_input_fn() -> tuple[_Features, Any]:
-        keys, examples = read()
-        batch = _shaped(parse(examples, feature_specs | label_specs), as_vectors)
-        features = {name: batch[name] for name in feature_specs}
-        if key_feature_name is not None:
-            features[key_feature_name] = keys
-        labels = {name: batch[name] for name in label_specs}
-        return features, labels if len(labels) > 1 else next(iter(labels.values()), None)
-
-    return training_input_fn
-
-
-@_training
-def build_training_input_fn(
-    metadata: Any,
-    file_pattern: Any,
-    training_batch_size: int,
-    label_keys: _Keys,
-    feature_keys: _Keys = None,
-    reader: Any = tf.compat.v1.TFRecordReader,
-    key_feature_name: str | None = None,
-    convert_scalars_to_vectors: bool = True,
-    **read_batch_features_args: Any,
-) -> Callable[[], tuple[_Features, Any]]:
-    """Reads transformed Examples. The labels are None, one tensor, or a dict of several.
-
-    See `legacy.example_files.batch_reader` for `reader` and the other options.
-    """
-    read = example_files.batch_reader(
-        file_pattern,
-        training_batch_size,
-        reader,
-        bool(key_feature_name),
-        **read_batch_features_args,
-    )
-    options = label_keys, feature_keys, key_feature_name, convert_scalars_to_vectors
-    return _training_fn(read, tf.io.parse_example, _specs(metadata), *options)
-
-
-@_training
-def build_transforming_training_input_fn(
-    raw_metadata: Any,
-    transformed_metadata: Any,
-    transform_savedmodel_dir: _Path,
-    raw_data_file_pattern: Any,
-    training_batch_size: int,
-    transformed_label_keys: _Keys,
-    raw_label_keys: _Keys = None,
-    raw_feature_keys: _Keys = None,
-    transformed_feature_keys: _Keys = None,
-    reader: Any = tf.compat.v1.TFRecordReader,
-    key_feature_name: str | None = None,
-    convert_scalars_to_vectors: bool = True,
-    **read_batch_features_args: Any,
-) -> Callable[[], tuple[_Features, Any]]:
-    """Reads raw Examples and transforms them.
-
-    The raw keys have no effect: it parses the raw features that the chosen outputs need.
-    """
-    stored, raw_specs = StoredTransform(os.fsdecode(transform_savedmodel_dir)), _specs(raw_metadata)
-
-    def transform(examples: tf.Tensor, wanted: _Features) -> _Features:
-        loaded = stored.loaded()
-        outputs = _chosen(loaded.program.outputs, wanted, "transformed_metadata")
-        tensors = [part for _, parts in outputs.values() for part in parts]
-        needed = inputs_needed(loaded.program, loaded.wiring, tensors)
-        return loaded(tf.io.parse_example(examples, _chosen(raw_specs, needed, "The transform")))
-
-    read = example_files.batch_reader(
-        raw_data_file_pattern,
-        training_batch_size,
-        reader,
-        bool(key_feature_name),
-        **read_batch_features_args,
-    )
-    keys = transformed_label_keys, transformed_feature_keys, key_feature_name
-    return _training_fn(
-        read, transform, _specs(transformed_metadata), *keys, convert_scalars_to_vectors
-    )
+__all__ = [
+    "InputFnOps",
+    "build_csv_transforming_serving_input_fn",
+    "build_csv_transforming_serving_input_receiver_fn",
+    "build_default_transforming_serving_input_fn",
+    "build_default_transforming_serving_input_receiver_fn",
+    "build_json_example_transforming_serving_input_fn",
+    "build_json_example_transforming_serving_input_receiver_fn",
+    "build_parsing_transforming_serving_input_fn",
+    "build_parsing_transforming_serving_input_receiver_fn",
+    "build_training_input_fn",
+    "build_transforming_training_input_fn",
+]

@@ -6,11 +6,11 @@ import os
 
 import tensorflow as tf
 from google.protobuf import message, text_format
-from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
+from tensorflow.core.protobuf import saved_model_pb2
 
 from tft_compat import py_func
-from tft_compat.core import front_ends
-from tft_compat.saved import extras, files, retired_ops, vocabulary_sizes
+from tft_compat.core import files, front_ends
+from tft_compat.saved import extras, retired_ops, vocabulary_sizes
 
 # A graph may use the ops that these register on import.
 _OP_PACKAGES = ("tensorflow_text", "struct2tensor", "tensorflow_decision_forests")
@@ -22,6 +22,20 @@ class TrustedPath(str):
     """The path of a model whose pickles may run: this pipeline made it, or the user said so."""
 
     __slots__ = ()
+
+
+class HoldsPickle(ValueError):
+    """A transform_fn holds Python code, and the caller did not allow that."""
+
+    def __init__(self, model_dir: str) -> None:
+        super().__init__(model_dir)
+        self.problem = f"{model_dir} holds pickled Python code, from apply_pyfunc."
+
+    def __str__(self) -> str:
+        return (
+            f"{self.problem} If you trust its source, pass allow_pickle=True to TFTransformOutput "
+            "or ReadTransformFn."
+        )
 
 
 def read_model(model_dir: str) -> saved_model_pb2.SavedModel:
@@ -36,7 +50,7 @@ def read_model(model_dir: str) -> saved_model_pb2.SavedModel:
             text_format.Parse(files.read(path := as_text), model)
         else:
             raise FileNotFoundError(f"{path} does not exist, so {model_dir} is no transform_fn.")
-    except (message.DecodeError, text_format.ParseError) as error:
+    except (message.DecodeError, text_format.ParseError, RecursionError, UnicodeError) as error:
         raise ValueError(f"{path} is truncated or damaged.") from error
     if front_ends.format_of(model) is None:
         raise ValueError(
@@ -45,37 +59,36 @@ def read_model(model_dir: str) -> saved_model_pb2.SavedModel:
     return model
 
 
-def asset_names(model: saved_model_pb2.SavedModel) -> list[str]:
-    """Returns the files of `assets/` that a model reads."""
-    names = set()
-    for meta_graph in model.meta_graphs:
-        names |= {record.filename for record in meta_graph.asset_file_def}
-        if tf.saved_model.ASSETS_KEY in meta_graph.collection_def:
-            packed = meta_graph.collection_def[tf.saved_model.ASSETS_KEY].any_list.value
-            names |= {meta_graph_pb2.AssetFileDef.FromString(x.value).filename for x in packed}
-    return sorted(names)
+def read_intact_model(model_dir: str) -> saved_model_pb2.SavedModel:
+    """As `read_model`, and checks that its files are there and have any checksums on record."""
+    model = read_model(model_dir)
+    for path in _assets(model, model_dir):
+        extras.check_present(path)
+    extras.check_assets(model_dir)
+    return model
+
+
+def _assets(model: saved_model_pb2.SavedModel, model_dir: str) -> list[str]:
+    folder = os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY)
+    names = {name for m in model.meta_graphs for name in front_ends.asset_names(m).values()}
+    return [files.inside(folder, name) for name in sorted(names)]
+
+
+def holds_pickles(model: saved_model_pb2.SavedModel) -> bool:
+    return any(py_func.python_nodes(meta_graph.graph_def) for meta_graph in model.meta_graphs)
 
 
 def load_program(model_dir: str, allow_pickle: bool = False) -> front_ends.Program:
-    model = read_model(model_dir)
-    folder = os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY)
-    assets = [files.inside(folder, name) for name in asset_names(model)]
-    for path in assets:
-        if not files.gfile.exists(path):
-            raise FileNotFoundError(f"The transform_fn's file {path} is missing.")
-    extras.check_assets(model_dir)
+    model = read_intact_model(model_dir)
     if any(_FOREIGN_PICKLES in meta_graph.collection_def for meta_graph in model.meta_graphs):
         raise ValueError(
             f"{model_dir} holds Python code that tf.Transform's apply_pyfunc pickled. It is "
             "bytecode for the Python and TensorFlow that wrote it, so it is not loaded even with "
             "allow_pickle=True. Analyze again with this library."
         )
-    if not allow_pickle and any(py_func.python_nodes(m.graph_def) for m in model.meta_graphs):
-        raise ValueError(
-            f"{model_dir} holds pickled Python code, from apply_pyfunc. If you trust its source, "
-            "pass allow_pickle=True to TFTransformOutput or ReadTransformFn."
-        )
-    unchecked = [] if _has_checksums(model_dir) else assets
+    if not allow_pickle and holds_pickles(model):
+        raise HoldsPickle(model_dir)
+    unchecked = [] if extras.has_checksums(model_dir) else _assets(model, model_dir)
     for path in unchecked:
         vocabulary_sizes.check_whole(path)
     try:
@@ -93,7 +106,7 @@ def load_program(model_dir: str, allow_pickle: bool = False) -> front_ends.Progr
 
 def expected_vocabulary_sizes(model_dir: str) -> vocabulary_sizes.Sizes:
     """Returns what a model with no checksums tells of its vocabularies, without filling tables."""
-    if _has_checksums(model_dir):
+    if extras.has_checksums(model_dir):
         return {}
     with tf.Graph().as_default():
         try:
@@ -102,10 +115,6 @@ def expected_vocabulary_sizes(model_dir: str) -> vocabulary_sizes.Sizes:
             # The vocabularies of a model that cannot run here are still worth reading.
             return {}
         return vocabulary_sizes.expected(program, model_dir)
-
-
-def _has_checksums(model_dir: str) -> bool:
-    return extras.read_statistics(model_dir) is not None
 
 
 def _load(model_dir: str, model: saved_model_pb2.SavedModel) -> front_ends.Program:

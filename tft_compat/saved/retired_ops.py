@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.core.front_ends import GraphDef
+from tft_compat.core.wiring import named_functions
 
 # These passed tables by reference. Their successors differ only in taking a resource.
 _REFERENCE_OPS = (
@@ -95,7 +96,5 @@ def _name_functions_by_content(graph_def: GraphDef) -> None:
     for nodes in (graph_def.node, *(function.node_def for function in library.function)):
         for node in nodes:
             node.op = names.get(node.op, node.op)
-            for attr in node.attr.values():
-                for called in (attr.func, *attr.list.func):
-                    if called.name in names:
-                        called.name = names[called.name]
+            for called in named_functions(node.attr.values()):
+                called.name = names.get(called.name, called.name)

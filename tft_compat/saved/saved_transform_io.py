@@ -20,7 +20,7 @@ def exported_as_v1(transform_savedmodel_dir: str) -> bool:
 def placeholders_for_missing(loaded: LoadedTransform, given: Mapping[str, Any]) -> dict[str, Any]:
     if tf.executing_eagerly() or tf.inside_function():
         return {}
-    missing = {name: spec for name, (spec, _) in loaded.program.inputs.items() if name not in given}
+    missing = {name: spec for name, spec in loaded.input_specs.items() if name not in given}
     return dict(
         tf.nest.map_structure(
             lambda part: tf.compat.v1.placeholder(part.dtype, part.shape),
@@ -42,9 +42,6 @@ def partially_apply_saved_transform_internal(
     """
     loaded = LoadedTransform(os.fsdecode(saved_model_dir))
     unbound = placeholders_for_missing(loaded, logical_input_map)
-    if not tf.executing_eagerly():
-        # The graph does not hold the Python objects that own the tables.
-        tf.compat.v1.add_to_collection((loaded,), loaded)
     return unbound, loaded({**logical_input_map, **unbound}, tensor_replacement_map)
 
 

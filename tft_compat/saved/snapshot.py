@@ -7,7 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator, Mapping
 
-from tft_compat.saved import files
+from tft_compat.core import files
 
 
 def _names(folder: str) -> Iterator[str]:

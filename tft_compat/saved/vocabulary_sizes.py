@@ -6,7 +6,6 @@ out-of-vocabulary buckets, which the graph shows, that is the size that the file
 
 import gzip
 import os
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,9 +14,10 @@ import tensorflow as tf
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tft_compat.analyzers import token_files
+from tft_compat.core import files
 from tft_compat.core.front_ends import Program
 from tft_compat.core.wiring import Wiring, node_of
-from tft_compat.saved import directory, files
+from tft_compat.saved import directory
 from tft_compat.tf_metadata import metadata_io, schema_utils
 
 # By file name: a feature that is looked up in the file, and how many entries that takes.
@@ -147,5 +147,5 @@ def check_whole(path: str) -> None:
             with files.gfile.GFile(path, "rb") as file, gzip.open(file) as contents:
                 while contents.read(1 << 22):
                     pass
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        except files.GZIP_ERRORS as error:
             raise ValueError(f"{path} is truncated or damaged.") from error

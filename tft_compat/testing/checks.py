@@ -11,8 +11,8 @@ from tft_compat.comparison.directory import Directory
 from tft_compat.comparison.findings import Difference
 from tft_compat.core.front_ends import eager_mode
 from tft_compat.core.tracing import PreprocessingFn
-from tft_compat.testing import snapshot
-from tft_compat.testing.snapshot import Snapshot
+from tft_compat.testing import golden_file
+from tft_compat.testing.golden_file import Golden
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 
 _HOW = "run pytest with --update-golden (the tft_golden fixture), or pass update=True"
@@ -53,21 +53,21 @@ def assert_matches_golden(
     test_rows = rows if test_rows is None else list(test_rows)
     if not test_rows:
         raise ValueError("A golden needs at least one row to transform.")
-    golden = None if update else snapshot.read(folder)
+    golden = None if update else golden_file.read(folder)
     if golden is None and not update:
         raise AssertionError(f"There is no golden in {folder}. To record it, {_HOW}.")
     taken = {}
     for name in sorted(set(names), reverse=True):
         with tempfile.TemporaryDirectory() as scratch:
             path = analyze(preprocessing_fn, (rows, metadata), name, scratch)
-            taken[name] = snapshot_of(path, test_rows, metadata)
-    if len(taken) == 2 and (split := snapshot.differences(taken["v1"], taken["v2"], rtol)):
+            taken[name] = golden_of(path, test_rows, metadata)
+    if len(taken) == 2 and (split := golden_file.differences(taken["v1"], taken["v2"], rtol)):
         raise AssertionError(_listed("The front ends disagree. From v1 to v2:", split))
     if golden is None:
-        snapshot.write(folder, next(iter(taken.values())))
+        golden_file.write(folder, next(iter(taken.values())))
         return
     for result in taken.values():
-        if found := snapshot.differences(golden, result, rtol):
+        if found := golden_file.differences(golden, result, rtol):
             message = _listed(f"The transform_fn differs from the golden in {folder}:", found)
             raise AssertionError(f"{message}\nIf that is intended, {_HOW}.")
 
@@ -89,7 +89,7 @@ def analyze(
     return path
 
 
-def snapshot_of(path: str, rows: Sequence[Mapping[str, Any]], metadata: Any) -> Snapshot:
+def golden_of(path: str, rows: Sequence[Mapping[str, Any]], metadata: Any) -> Golden:
     """Runs a transform_fn that this process has just written, and whose pickles it so trusts."""
     from tft_compat.comparison import data_files
 
@@ -97,4 +97,4 @@ def snapshot_of(path: str, rows: Sequence[Mapping[str, Any]], metadata: Any) -> 
         directory = Directory(path, allow_pickle=True)
         batch = InstancesToArrow(metadata).convert(rows)
         (inputs,) = data_files.tensors([batch], metadata, directory.inputs)
-        return Snapshot.of(directory.description, inputs, directory(inputs))
+        return Golden.of(directory.description, inputs, directory(inputs))

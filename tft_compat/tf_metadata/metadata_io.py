@@ -1,13 +1,12 @@
 """Reads and writes a metadata directory."""
 
 import os
-import uuid
 from typing import Any
 
-import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 
+from tft_compat.core import files
 from tft_compat.tf_metadata import json_schema, schema_utils
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 
@@ -20,11 +19,9 @@ def read_metadata(path: str | os.PathLike[str]) -> DatasetMetadata:
     parsers = {SCHEMA_FILE: _parse_text_schema, _JSON_SCHEMA_FILE: json_schema.parse_json_schema}
     for name, parse in parsers.items():
         file_name = os.path.join(path, name)
-        if tf.io.gfile.exists(file_name):
-            with tf.io.gfile.GFile(file_name, "rb") as file:
-                text = file.read()
+        if files.gfile.exists(file_name):
             try:
-                return DatasetMetadata(parse(text))
+                return DatasetMetadata(parse(files.read(file_name)))
             except (
                 text_format.ParseError,
                 AttributeError,
@@ -42,17 +39,11 @@ def read_metadata(path: str | os.PathLike[str]) -> DatasetMetadata:
 
 def write_metadata(metadata: Any, path: str | os.PathLike[str]) -> None:
     """Writes `path`/schema.pbtxt. Readers see the previous file or the new one, never a part."""
-    text = text_format.MessageToString(schema_utils.as_schema_proto(metadata))
-    tf.io.gfile.makedirs(os.fspath(path))
-    file_name = os.path.join(path, SCHEMA_FILE)
-    partial_name = f"{file_name}.{uuid.uuid4().hex}.tmp"
-    try:
-        with tf.io.gfile.GFile(partial_name, "wb") as file:
-            file.write(text.encode())
-        tf.io.gfile.rename(partial_name, file_name, overwrite=True)
-    finally:
-        if tf.io.gfile.exists(partial_name):
-            tf.io.gfile.remove(partial_name)
+    files.write(os.path.join(path, SCHEMA_FILE), schema_text(metadata))
+
+
+def schema_text(metadata: Any) -> bytes:
+    return bytes(text_format.MessageToString(schema_utils.as_schema_proto(metadata)).encode())
 
 
 def _parse_text_schema(text: bytes) -> schema_pb2.Schema:

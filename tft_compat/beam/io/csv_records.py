@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tft_compat.beam.io.csv_header import Header
-from tft_compat.coders import list_arrays
-from tft_compat.coders.columns import EXPECTED, Column, Kind, Layout
+from tft_compat.coders.columns import EXPECTED, Column, Kind
 from tft_compat.coders.csv_cells import CellSyntax
 from tft_compat.coders.errors import DecodeError, show
+from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches
+from tft_compat.core import list_arrays
 
 _BLANK_LINE = re.compile(rb"\A[\r\n]|\n[\r\n]|\r\r")
 _NULL = pa.scalar(None, pa.large_string())

@@ -12,10 +12,11 @@ from tft_compat.beam.io import csv_header, reader
 from tft_compat.beam.io.csv_records import CsvRecords
 from tft_compat.beam.io.csv_syntax import CsvSyntax, count_lines, whole_lines
 from tft_compat.beam.io.record_files import RecordFormat, Span
-from tft_compat.coders.columns import Layout
 from tft_compat.coders.csv_cells import check_delimiter
 from tft_compat.coders.csv_coder import check_column_names, multivalent_keys
-from tft_compat.coders.errors import DecodeError, EncodeError
+from tft_compat.coders.errors import DecodeError, EncodeError, convert_rows
+from tft_compat.coders.features import Layout
+from tft_compat.core import files
 
 MAX_RECORD_BYTES = 64 << 20
 _USUAL_DELIMITERS = ",;\t|"
@@ -41,7 +42,7 @@ class ReadCsv(reader.Reader):
 
     def __init__(
         self,
-        file_pattern: reader.Patterns,
+        file_pattern: files.Patterns,
         metadata: Any,
         *,
         column_names: Sequence[str] | None = None,
@@ -125,7 +126,7 @@ class _CsvFormat(RecordFormat):
         bounds = [0, *span.header.syntax.record_ends(block)]
         if bounds[-1] != len(block):
             raise DecodeError(f"{span.path} changed while it was being read")
-        return reader.convert_rows(
+        return convert_rows(
             lambda start, stop: self._records.convert(
                 span.header, block[bounds[start] : bounds[stop]]
             ),

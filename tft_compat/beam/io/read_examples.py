@@ -10,9 +10,11 @@ from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
 from tft_compat.beam.io import reader, tfrecords
 from tft_compat.beam.io.record_files import RecordFormat, Span
 from tft_compat.coders import ExampleProtoCoder
-from tft_compat.coders.columns import Kind, Layout
-from tft_compat.coders.errors import DecodeError
+from tft_compat.coders.columns import Kind
+from tft_compat.coders.errors import DecodeError, convert_rows
+from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches
+from tft_compat.core import files
 
 _TYPES = {Kind.BYTES: schema_pb2.BYTES, Kind.FLOAT: schema_pb2.FLOAT, Kind.INT: schema_pb2.INT}
 
@@ -28,7 +30,7 @@ class ReadExamples(reader.Reader):
 
     def __init__(
         self,
-        file_pattern: reader.Patterns,
+        file_pattern: files.Patterns,
         metadata: Any,
         *,
         block_size: int = reader.DEFAULT_BLOCK_SIZE,
@@ -65,7 +67,7 @@ class _ExampleFormat(RecordFormat):
         bounds = [0, *tfrecords.record_ends(block)]
         if bounds[-1] != len(block):
             raise DecodeError(f"{span.path} changed while it was being read")
-        return reader.convert_rows(
+        return convert_rows(
             lambda start, stop: self._decode(tfrecords.unframe(block, bounds[start : stop + 1])),
             len(bounds) - 1,
             lambda index: f"{span.path}, record {span.first + index}",

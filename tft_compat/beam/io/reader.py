@@ -1,22 +1,19 @@
 """The pipeline shape that all readers share: list files, cut them into parts, read the parts."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.io.filesystems import FileSystems
-from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 
 from tft_compat.beam.common import count
-from tft_compat.coders.columns import Layout
-from tft_compat.coders.errors import DecodeError, EncodeError
+from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches
+from tft_compat.core import files
 
 DEFAULT_BLOCK_SIZE = 4 << 20
 
-Patterns = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Part = TypeVar("Part")
 
 
@@ -34,12 +31,10 @@ class Reader(beam.PTransform):
     """Applied to a pipeline, gives the dataset `(record batches, TensorAdapterConfig)`."""
 
     def __init__(
-        self, file_pattern: Patterns, layout: Layout, file_format: FileFormat[Any]
+        self, file_pattern: files.Patterns, layout: Layout, file_format: FileFormat[Any]
     ) -> None:
         super().__init__()
-        is_single = isinstance(file_pattern, str | os.PathLike)
-        patterns: Any = [file_pattern] if is_single else file_pattern
-        self._patterns = [os.fspath(pattern) for pattern in patterns]
+        self._patterns = files.as_list(file_pattern)
         self._layout = layout
         self._format = file_format
 
@@ -52,8 +47,7 @@ class Reader(beam.PTransform):
         )
         batches = _read_parts(parts, self._format, "Read", is_counted=True)
         batches.tft_source = (parts, self._format)
-        flat = FlatBatches(self._layout)
-        return batches, TensorAdapterConfig(flat.arrow_schema, flat.tensor_representations)
+        return batches, FlatBatches(self._layout).config()
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Reads the files here and now, in order, with no pipeline."""
@@ -81,30 +75,6 @@ def reread(data: Any, label: str) -> Any:
         return data
     parts, file_format = data.tft_source
     return _read_parts(parts, file_format, label, is_counted=False)
-
-
-def convert_rows(
-    convert: Callable[[int, int], pa.RecordBatch], rows: int, place: Callable[[int], str]
-) -> pa.RecordBatch:
-    """Returns `convert(0, rows)`, or raises the error of the first bad row, found by bisection.
-
-    This lets conversions work on whole columns, and quote the first value when they fail.
-    """
-    try:
-        return convert(0, rows)
-    except (DecodeError, EncodeError) as error:
-        problem = error
-    start, stop = 0, rows
-    while start < stop:
-        middle = (start + stop + 1) // 2
-        try:
-            convert(start, middle)
-            start = middle
-        except (DecodeError, EncodeError) as error:
-            problem, stop = error, middle
-            if stop - start == 1:
-                break
-    raise DecodeError(f"{place(start)}: {problem}")
 
 
 def _plan(file: tuple[str, int], file_format: Any) -> Iterator[Any]:

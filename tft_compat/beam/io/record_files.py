@@ -9,7 +9,6 @@ import contextlib
 import dataclasses
 import functools
 import gzip
-import zlib
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -18,6 +17,7 @@ from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
 from tft_compat.coders.errors import DecodeError
+from tft_compat.core import files
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,7 +82,7 @@ class RecordFormat(abc.ABC):
         with open_raw(path) as raw, decompress(raw) as file:
             try:
                 yield from iter(functools.partial(file.read, self._block_size), b"")
-            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            except files.GZIP_ERRORS as error:
                 raise DecodeError(f"{path} cannot be decompressed: {error}") from None
 
 

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tft_compat.beam.io.writer import Writer
-from tft_compat.coders import list_arrays
-from tft_compat.coders.columns import Layout
+from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches, flat_columns
+from tft_compat.core import list_arrays
 
 _ROW_GROUP_BYTES = 32 << 20
 

@@ -9,7 +9,7 @@ import apache_beam as beam
 
 from tft_compat.beam.embedded import EmbeddableTransform
 from tft_compat.legacy.deprecation import deprecated
-from tft_compat.saved import directory
+from tft_compat.saved import metadata_folder
 from tft_compat.tf_metadata import metadata_io
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 
@@ -46,7 +46,7 @@ def final_metadata(metadata: Any) -> Any:
 
 def _write(_: bytes, metadata: Any, asset_map: Any, path: str, unique: bool) -> str:
     path = os.path.join(path, uuid.uuid4().hex) if unique else path
-    directory.write_metadata(metadata, asset_map, path)
+    metadata_folder.write(metadata, asset_map, path)
     return path
 
 

@@ -28,10 +28,8 @@ class WriteTransformFn(EmbeddableTransform):
 
     def expand(self, transform_fn: tuple[beam.PCollection, Any]) -> beam.PCollection:
         model_dir, metadata = transform_fn
-        final, asset_map = (
-            beam_metadata_io.final_metadata(metadata),
-            getattr(metadata, "asset_map", None),
-        )
+        final = beam_metadata_io.final_metadata(metadata)
+        asset_map = getattr(metadata, "asset_map", None)
         return model_dir | "Write" >> beam.Map(_publish, self._path, final, asset_map)
 
 
@@ -45,10 +43,11 @@ class ReadTransformFn(EmbeddableTransform):
     def expand(self, begin: beam.pvalue.PBegin) -> tuple[beam.PCollection, Any]:
         folder = directory.locate(self._path, TRANSFORMED_METADATA_DIR)
         metadata = beam_metadata_io.BeamDatasetMetadata(
-            metadata_io.read_metadata(folder), None, directory.read_asset_map(folder)
+            metadata_io.read_metadata(folder), None, directory.read_asset_map(self._path)
         )
         model_dir = directory.locate(self._path, TRANSFORM_FN_DIR)
+        # Now, since WriteTransformFn would put a damaged one in place of a good one unread.
+        loading.read_intact_model(model_dir)
         path = loading.TrustedPath(model_dir) if self._allow_pickle else model_dir
-        return begin.pipeline | "Once" >> beam.Impulse() | "Path" >> beam.Map(
-            lambda _: path
-        ), metadata
+        start = begin.pipeline | "Once" >> beam.Impulse()
+        return start | "Path" >> beam.Map(lambda _: path), metadata

@@ -1,4 +1,4 @@
-"""Arrow list arrays as NumPy offsets and flat values."""
+"""Arrow arrays of lists and of strings, as NumPy offsets and flat values."""
 
 import numpy as np
 import pyarrow as pa
@@ -67,3 +67,12 @@ def binary_parts(array: pa.LargeBinaryArray) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(1, np.int64), np.zeros(0, np.uint8)
     offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, array.offset * 8)
     return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def has_length(column: pa.Array, length: int) -> bool:
+    """Whether every row is a list of that many plain values."""
+    if column.null_count or pa.types.is_nested(getattr(column.type, "value_type", column.type)):
+        return False
+    if isinstance(column, pa.FixedSizeListArray):
+        return bool(column.type.list_size == length)
+    return is_list(column.type) and bool((np.diff(column.offsets.to_numpy()) == length).all())

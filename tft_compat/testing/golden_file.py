@@ -3,22 +3,33 @@
 import dataclasses
 import json
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from tft_compat.comparison import description, values
 from tft_compat.comparison.description import Description
 from tft_compat.comparison.findings import Difference
-from tft_compat.saved import files
+from tft_compat.comparison.tally import Tally
+from tft_compat.core import documents, files
 
 FILENAME = "golden.json"
 FORMAT_VERSION = 1
-_LEFTOVER = re.compile(rf"{re.escape(FILENAME)}\.[0-9a-f]{{32}}\.tmp")
+_VALUES = documents.nested(float, int, str)
+_ROWS = {str: [(_VALUES, {"indices": [[int]], "values": [_VALUES]})]}
+_DESCRIPTION_SHAPE = {
+    "inputs": {str: str},
+    "outputs": {str: str},
+    "raw_schema": ({str: str}, None),
+    "schema": {str: str},
+    "statistics": ({str: _VALUES}, None),
+    "asset_map": {str: str},
+    "assets": {str: ([str], str)},
+}
+_RESULTS_SHAPE = {"given": _ROWS, "results": _ROWS, "sparse_sizes": {str: [int]}}
 
 
 @dataclasses.dataclass
-class Snapshot:
+class Golden:
     """`given` and `results` hold each input's and output's rows."""
 
     description: Description
@@ -29,7 +40,7 @@ class Snapshot:
     @classmethod
     def of(
         cls, described: Description, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
-    ) -> "Snapshot":
+    ) -> "Golden":
         given, results = (
             {name: values.rows_of(tensors[name], short=True) for name in sorted(tensors)}
             for tensors in (inputs, outputs)
@@ -38,30 +49,29 @@ class Snapshot:
         return cls(described, given, results, sizes)
 
 
-def differences(old: Snapshot, new: Snapshot, rtol: float) -> list[Difference]:
+def differences(old: Golden, new: Golden, rtol: float) -> list[Difference]:
     found = list(description.differences(old.description, new.description, rtol))
     for name in sorted(old.given.keys() & new.given.keys()):
         a, b = old.given[name], new.given[name]
         if len(a) != len(b) or any(values.distances(a, b, 0)):
             found.append(Difference("input", name, "has other sample rows"))
     for name in sorted(old.results.keys() & new.results.keys()):
-        tally, sizes = values.Tally(name, rtol), (x.sparse_sizes.get(name) for x in (old, new))
+        tally, sizes = Tally(name, rtol), (x.sparse_sizes.get(name) for x in (old, new))
         if (row := tally.add(old.results[name], new.results[name], *sizes)) is not None:
             tally.example = f"first in row {row + 1}"
         found += tally.differences()
     return found
 
 
-def write(folder: str, snapshot: Snapshot) -> None:
+def write(folder: str, golden: Golden) -> None:
     """Replaces the golden at once. It is a single file so that no fault can leave half of it."""
-    fields = dict(vars(snapshot))
+    fields = dict(vars(golden))
     document = {"format_version": FORMAT_VERSION, **vars(fields.pop("description")), **fields}
     # A lone surrogate, which stands for a byte that is not UTF-8, becomes its JSON escape.
     files.write(
         os.path.join(folder, FILENAME), f"{_text(document)}\n".encode(errors="backslashreplace")
     )
-    for name in filter(_LEFTOVER.fullmatch, files.gfile.listdir(folder)):
-        files.remove(os.path.join(folder, name))
+    files.remove_leftovers(folder, FILENAME.__eq__)
 
 
 def _text(value: Any, depth: int = 0) -> str:
@@ -76,21 +86,12 @@ def _text(value: Any, depth: int = 0) -> str:
     return f"{ends[0]}{indent} " + f",{indent} ".join(items) + indent + ends[1]
 
 
-def read(folder: str) -> Snapshot | None:
+def read(folder: str) -> Golden | None:
     path = os.path.join(folder, FILENAME)
     if not files.gfile.exists(path):
         return None
-    document = files.read_json(path)
-    names = [field.name for field in dataclasses.fields(Description)]
-    others = [field.name for field in dataclasses.fields(Snapshot)[1:]]
-    if (
-        not isinstance(document, dict)
-        or document.pop("format_version", None) != FORMAT_VERSION
-        or document.keys() != {*names, *others}
-        or not all(isinstance(section, dict | None) for section in document.values())
-        or not document["results"]
-        or document["results"].keys() != set(document["outputs"] or ())
-    ):
-        raise ValueError(f"{path} is damaged or from a later release. Record it again.")
-    described = Description(**{name: document.pop(name) for name in names})
-    return Snapshot(described, **document)
+    document = documents.read(path, _DESCRIPTION_SHAPE | _RESULTS_SHAPE, FORMAT_VERSION)
+    if not document["results"] or document["results"].keys() != document["outputs"].keys():
+        raise ValueError(f"{path} is damaged: its results are not those of its outputs.")
+    described = Description(**{name: document[name] for name in _DESCRIPTION_SHAPE})
+    return Golden(described, **{name: document[name] for name in _RESULTS_SHAPE})

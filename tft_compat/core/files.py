@@ -1,27 +1,29 @@
 """Whole files and folders, on any file system that TensorFlow reads."""
 
+import gzip
 import hashlib
 import json
 import os
+import re
 import uuid
+import zlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 gfile = tf.io.gfile
+Path = str | os.PathLike[str]
+Patterns = Path | Sequence[Path]
+# What the gzip module raises for a stream that was cut or changed.
+GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
+_PARTIAL = re.compile(r"(.+)\.[0-9a-f]{32}\.tmp")
 
 
 def read(path: str) -> bytes:
     with gfile.GFile(path, "rb") as file:
         contents: bytes = file.read()
     return contents
-
-
-def read_json(path: str) -> Any:
-    try:
-        return json.loads(read(path))
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from error
 
 
 def write(path: str, contents: bytes) -> None:
@@ -34,6 +36,13 @@ def write(path: str, contents: bytes) -> None:
         gfile.rename(partial, path, overwrite=True)
     finally:
         remove(partial)
+
+
+def remove_leftovers(folder: str, is_ours: Callable[[str], object]) -> None:
+    """Removes the partial files that a killed `write` left of the names that `is_ours` accepts."""
+    for name in listed(folder):
+        if (match := _PARTIAL.fullmatch(name)) and is_ours(match[1]):
+            remove(os.path.join(folder, name))
 
 
 def write_json(path: str, value: Any) -> None:
@@ -66,3 +75,20 @@ def inside(folder: str, name: str) -> str:
     if os.path.isabs(name) or "://" in name or ".." in name.replace("\\", "/").split("/"):
         raise ValueError(f"The name {name!r} points outside {folder}.")
     return os.path.join(folder, name)
+
+
+def new_path(folder: str, filename: str) -> str:
+    """Returns a path that no retry of the same step shares."""
+    folder = os.path.join(folder, uuid.uuid4().hex)
+    gfile.makedirs(folder)
+    return os.path.join(folder, filename)
+
+
+def listed(folder: str) -> list[str]:
+    """Returns the sorted names in a folder, which need not exist."""
+    return sorted(gfile.listdir(folder)) if gfile.exists(folder) else []
+
+
+def as_list(patterns: Patterns) -> list[str]:
+    is_one = isinstance(patterns, str | bytes | os.PathLike)
+    return list(map(os.fsdecode, [patterns] if is_one else patterns))  # type: ignore[arg-type]

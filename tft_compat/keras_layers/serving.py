@@ -1,0 +1,60 @@
+"""A way into a trained model for serialized raw Examples."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tft_compat.keras_layers import flavors
+from tft_compat.keras_layers.training import EXAMPLES, Names, without
+from tft_compat.saved import applying
+
+
+def serving_signature(
+    loaded: applying.LoadedTransform, feature_spec: Mapping[str, Any], model: Any, exclude: Names
+) -> Any:
+    feature_spec = without(feature_spec, exclude)
+    given = feature_spec.keys() & loaded.program.inputs.keys()
+    names = _input_names(model)
+    if names is not None:
+        outputs = loaded.outputs_for(given)
+        if missing := sorted(set(tf.nest.flatten(names)) - outputs.keys()):
+            raise ValueError(
+                f"The model takes {missing}, but the transform_fn gives {sorted(outputs)}. "
+                "serving_signature needs a model whose inputs are named after transformed features."
+            )
+        given = set(loaded.inputs_for(tf.nest.flatten(names)))
+    parsed = {name: feature_spec[name] for name in given}
+
+    def serve(examples: tf.Tensor) -> Any:
+        features = dict(loaded(tf.io.parse_example(examples, parsed)))
+        before = len(applying.applied_in_graph())
+        result = model(
+            features if names is None else tf.nest.map_structure(features.__getitem__, names)
+        )
+        again = applying.applied_in_graph()[before:]
+        if any(other.snapshot.digests == loaded.snapshot.digests for other in again):
+            raise ValueError(
+                "The model applies this transform_fn itself, so its features would be transformed "
+                "twice. Pass the part of it that takes transformed features."
+            )
+        return result
+
+    # Saving the model then saves the tables.
+    count = sum(name.startswith("_transform_fn_") for name in vars(model))
+    setattr(model, f"_transform_fn_{count}", flavors.exportable(loaded.root, model))
+    function = tf.function(serve, input_signature=[EXAMPLES], autograph=False)
+    function.get_concrete_function()
+    return function
+
+
+def _input_names(model: Any) -> Any:
+    """Returns the names of a functional model's inputs in their structure, or else None."""
+    if not getattr(model, "inputs", None):
+        return None
+    inputs = getattr(model, "input", None)
+    if inputs is None:
+        inputs = model.inputs
+    if isinstance(inputs, Mapping):
+        return {name: name for name in inputs}
+    return [x.name for x in inputs] if isinstance(inputs, list | tuple) else inputs.name

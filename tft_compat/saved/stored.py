@@ -1,0 +1,34 @@
+"""A transform_fn that is loaded only where and when it is used."""
+
+import threading
+from typing import Any
+
+import tensorflow as tf
+
+from tft_compat.saved.applying import LoadedTransform
+
+
+class StoredTransform:
+    """A transform_fn's SavedModel, loaded on first use in each context."""
+
+    def __init__(self, model_dir: str, allow_pickle: bool = False) -> None:
+        self.model_dir = model_dir
+        self._allow_pickle = allow_pickle
+        self._eager: list[LoadedTransform] = []
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.model_dir, self._allow_pickle)
+
+    def loaded(self) -> LoadedTransform:
+        if self._eager and tf.compat.v1.executing_eagerly_outside_functions():
+            return self._eager[0]
+        with self._lock, tf.init_scope():
+            # A collection lives as long as its graph. One whose key is no string is not exported.
+            here = (
+                self._eager if tf.executing_eagerly() else tf.compat.v1.get_collection_ref((self,))
+            )
+            if not here:
+                here.append(LoadedTransform(self.model_dir, self._allow_pickle))
+            loaded: LoadedTransform = here[0]
+            return loaded
