@@ -41,8 +41,10 @@ def preprocess(tft, inputs):
         analyzer = getattr(tft, statistic)
         for name in ("x", "n", "list", "ragged"):
             results[f"{statistic} {name}"] = analyzer(inputs[name])
-        for name in ("matrix", "sparse"):
-            results[f"{statistic} {name} elementwise"] = analyzer(inputs[name], False)
+        # tf.Transform does not know the shape of every elementwise result.
+        for name, shape in (("matrix", [2, 2]), ("sparse", [4])):
+            result = analyzer(inputs[name], False)
+            results[f"{statistic} {name} elementwise"] = tf.ensure_shape(result, shape)
     results["tukey_location"] = tft.tukey_location(x)
     results["tukey_scale"] = tft.tukey_scale(x)
     results["tukey_h left"], results["tukey_h right"] = tft.tukey_h_params(x)
@@ -51,9 +53,7 @@ def preprocess(tft, inputs):
     results["quantiles elementwise"] = tft.quantiles(vector, 3, 0.001, reduce_instance_dims=False)
     results["histogram counts"], results["histogram edges"] = tft.histogram(x, EDGES)
     results["covariance"] = tft.covariance(vector, tf.float64)
-    # A component's sign is arbitrary.
-    components = tft.pca(vector, 2, tf.float64)
-    results["pca"] = components * tf.sign(components[:1])
+    results["pca"] = tft.pca(vector, 3, tf.float64)
     for name in ("x", "n", "constant", "list", "ragged"):
         outputs[f"z_score {name}"] = tft.scale_to_z_score(inputs[name])
         outputs[f"0_1 {name}"] = tft.scale_to_0_1(inputs[name])

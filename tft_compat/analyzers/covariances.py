@@ -59,7 +59,9 @@ class Covariance(Analyzer):
         matrix = np.where(np.abs(matrix) > _NOISE * np.outer(deviations, deviations), matrix, 0)
         if self.components is None:
             return {"covariance": matrix.astype(self.dtype.as_numpy_dtype)}
-        vectors = np.linalg.svd(matrix)[0][:, : self.components]
+        # Signs are arbitrary, but trained models depend on them. These are tf.Transform's.
+        variances, vectors = np.linalg.eigh(matrix)
+        vectors = vectors[:, np.argsort(-variances, kind="stable")[: self.components]]
         return {"components": vectors.astype(self.dtype.as_numpy_dtype)}
 
 
