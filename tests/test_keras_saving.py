@@ -228,6 +228,14 @@ def test_serving_signature(keras, output, tmp_path, subclassed):
         loaded = tf.saved_model.load(str(tmp_path / name))
         (scores,) = loaded.signatures["serving_default"](examples=examples()).values()
         np.testing.assert_allclose(scores, expected, rtol=1e-6)
+        # TensorFlow Serving loads a model like this.
+        requests = np.asarray(examples())
+        with tf.compat.v1.Session(graph=tf.Graph()) as session:
+            graph = tf.compat.v1.saved_model.load(session, ["serve"], str(tmp_path / name))
+            served = graph.signature_def["serving_default"]
+            (result,) = served.outputs.values()
+            scores = session.run(result.name, {served.inputs["examples"].name: requests})
+        np.testing.assert_allclose(scores, expected, rtol=1e-6)
     if not subclassed:
         model.save(tmp_path / "m.keras")
         np.testing.assert_allclose(

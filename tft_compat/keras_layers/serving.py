@@ -40,11 +40,14 @@ def serving_signature(
             )
         return result
 
-    # Saving the model then saves the tables.
-    count = sum(name.startswith("_transform_fn_") for name in vars(model))
-    setattr(model, f"_transform_fn_{count}", flavors.exportable(loaded.root, model))
     function = tf.function(serve, input_signature=[EXAMPLES], autograph=False)
-    function.get_concrete_function()
+    # Saving the model then saves these.
+    held = tf.__internal__.tracking.AutoTrackable()
+    held.tables = flavors.exportable(loaded.root, model)
+    # Keras 3 saves a copy of each variable, and a Session would restore only the copy.
+    held.variables = list(function.get_concrete_function().variables)
+    count = sum(name.startswith("_transform_fn_") for name in vars(model))
+    setattr(model, f"_transform_fn_{count}", held)
     return function
 
 
