@@ -17,7 +17,6 @@ import threading
 
 import apache_beam as beam
 
-import tft_compat as tft
 import tft_compat.beam as tft_beam
 from tft_compat.beam import analyzer_cache
 
@@ -37,7 +36,7 @@ def transform_fn(pipeline, target):
 
 
 def metadata(pipeline, target):
-    new = tft.TFTransformOutput(FOLDER / "new").transformed_metadata
+    _, new = pipeline | tft_beam.ReadTransformFn(FOLDER / "new")
     _ = new | tft_beam.WriteMetadata(target / "transformed_metadata", pipeline)
 
 

@@ -91,7 +91,7 @@ def test_pandas_types(tmp_path):
         (pd.DataFrame({"x": ["a", None]}), "missing values"),
         (pd.DataFrame({"x": np.uint64([2**63])}), "beyond int64"),
         (rows_of(x=[2**64]), "within int64"),
-        (rows_of(x=[1.5, "secret"]), "all numbers"),
+        (rows_of(x=[1.5, "wrong", "secret"]), "all numbers.*wrong"),
         (rows_of(x=[None]), "no values"),
         (rows_of(x=[[[1], [2, 3]]]), "differ in length"),
         (pd.DataFrame({"x": pd.to_datetime(["2020-01-01"])}), "timestamp"),

@@ -1,5 +1,12 @@
+import collections
+import datetime
+import re
+import sys
+import types
+
 import apache_beam as beam
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from pipelines import FLOAT, TEXT, rows_of, run
@@ -130,6 +137,7 @@ def test_keys_follow_the_computation(tmp_path, v1):
         lambda f: tf.function(lambda x: tf.sin(x))(f["x"]),
         python(lambda x: x + 1),
         listed(1),
+        lambda f: tf.map_fn(lambda x: x * 2, f["x"]),
         lambda f: tf.sin(f["x"]),
         lambda f: tf.cos(f["x"]),
         lambda f: f["x"] + 1,
@@ -139,10 +147,57 @@ def test_keys_follow_the_computation(tmp_path, v1):
         lambda f: tf.function(lambda x: tf.cos(x))(f["x"]),
         python(lambda x: x - 1),
         listed(2),
+        lambda f: tf.map_fn(lambda x: x * 3, f["x"]),
     ]
     keys = [cache_keys(tmp_path, v1, compute) for compute in computations]
     assert len(set(keys)) == len(keys)
-    assert [cache_keys(tmp_path, v1, compute) for compute in computations[:3]] == keys[:3]
+    assert [cache_keys(tmp_path, v1, compute) for compute in computations[:4]] == keys[:4]
+
+
+def using(value):
+    def function(x):
+        return x + len(repr(value))
+
+    return lambda f: tft.apply_pyfunc(function, tf.float32, True, None, f["x"])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: re.compile("a" * n),
+        lambda n: datetime.date(2020, 1, n),
+        lambda n: collections.deque([n]),
+        lambda n: pd.DataFrame({"a": [n]}),
+        lambda n: {"pipeline": n},
+        lambda n: ("a" * n).join,
+        lambda n: [[1], 2] if n == 1 else [[1, 2]],
+        lambda n: [np.sin, np.cos, np.sin if n == 1 else np.cos],
+    ],
+)
+def test_keys_follow_what_a_python_function_holds(tmp_path, make):
+    first, again, other = (cache_keys(tmp_path, True, using(make(n))) for n in (1, 1, 2))
+    assert first == again != other
+
+
+def test_keys_follow_the_users_own_modules(tmp_path, monkeypatch):
+    def key(**values):
+        module = types.ModuleType("cleaning")
+        vars(module).update(values, __file__=str(tmp_path / "cleaning.py"))
+        monkeypatch.setitem(sys.modules, "cleaning", module)
+
+        def compute(f):
+            return tft.apply_pyfunc(lambda x: x + module.STEP, tf.float32, True, None, f["x"])
+
+        return cache_keys(tmp_path, True, compute)
+
+    assert key(STEP=1) == key(STEP=1, UNUSED=5) != key(STEP=2)
+
+
+def test_a_function_that_the_graph_does_not_hold_is_never_reused(tmp_path, v1):
+    def compute(f):
+        return tf.numpy_function(np.sin, [f["x"]], tf.float32)
+
+    assert cache_keys(tmp_path, v1, compute) != cache_keys(tmp_path, v1, compute)
 
 
 @pytest.mark.parametrize("own_table", [False, True])

@@ -414,6 +414,13 @@ def test_releases_that_stored_one_analysis_are_equivalent(command):
     assert command("diff", STORED / "0.1.10", STORED / "0.8.0")[0] == 1
 
 
+def test_an_upgrade_has_checksums(upgrades, command, tmp_path):
+    folder = shutil.copytree(upgraded("0.15.0", upgrades, command), tmp_path / "upgraded")
+    vocabulary = min((folder / "transform_fn/assets").iterdir())
+    vocabulary.write_bytes(b"".join(reversed(vocabulary.read_bytes().splitlines(True))))
+    assert_one_line(command("inspect", folder), vocabulary, "changed")
+
+
 def test_upgrade_never_touches_the_old_directory(made, command, tmp_path):
     old = shutil.copytree(made / "v1", tmp_path / "a/old")
     (tmp_path / "link").symlink_to(old)

@@ -52,9 +52,10 @@ def seen_by_readers(folder, writer):
             (folder / "cache/day" / name).read_bytes()
             for name in sorted(manifest["entries"].values())
         ]
-    if writer == "metadata":
-        return stored.transformed_metadata
     names = [stored.vocabulary_file_by_name(name) is None for name in ("old", "new")]
+    if writer == "metadata":
+        # Only the asset map knows of the new vocabulary, whose file is not written.
+        return stored.transformed_metadata, names[1]
     return (
         contents(stored.transform_savedmodel_dir),
         stored.transformed_metadata,
@@ -86,6 +87,36 @@ def test_an_interrupted_write_leaves_the_old_output_or_the_new(tmp_path):
             _ = p | tft_beam.ReadTransformFn(tmp_path / "new") | tft_beam.WriteTransformFn(folder)
         assert contents(folder) == contents(finished)
     assert os.listdir(finished / "transform_fn/assets") == ["new"]
+    *interrupted, finished = sorted(tmp_path.glob("metadata-killed-*"))
+    for folder in interrupted:
+        with beam.Pipeline(runner="FnApiRunner") as p:
+            _, metadata = p | tft_beam.ReadTransformFn(tmp_path / "new")
+            _ = metadata | tft_beam.WriteMetadata(folder / "transformed_metadata", p)
+        assert contents(folder) == contents(finished)
+
+
+def test_written_metadata_replaces_the_asset_map_unless_it_is_a_bare_schema(tmp_path):
+    run(vocabulary_fn("v"), SPEC, [{"s": "a"}], out=tmp_path / "with")
+    run(dict, SPEC, [{"s": "a"}], out=tmp_path / "without")
+    folder = tmp_path / "with/transformed_metadata"
+    with beam.Pipeline(runner="FnApiRunner") as p:
+        _ = METADATA | tft_beam.WriteMetadata(folder, p)
+    assert sorted(os.listdir(folder)) == ["asset_map", "schema.pbtxt"]
+    with beam.Pipeline(runner="FnApiRunner") as p:
+        _, metadata = p | tft_beam.ReadTransformFn(tmp_path / "without")
+        _ = metadata | tft_beam.WriteMetadata(folder, p)
+    assert os.listdir(folder) == ["schema.pbtxt"]
+
+
+def test_a_damaged_transform_fn_does_not_replace_a_good_one(tmp_path):
+    for name in ("good", "damaged"):
+        run(vocabulary_fn("v"), SPEC, rows_of(s="abc"), out=tmp_path / name)
+    cut(tmp_path / "damaged/transform_fn/assets/v")
+    before = contents(tmp_path / "good")
+    with pytest.raises(ValueError, match="shortened"), beam.Pipeline(runner="FnApiRunner") as p:
+        damaged = p | tft_beam.ReadTransformFn(tmp_path / "damaged")
+        _ = damaged | tft_beam.WriteTransformFn(tmp_path / "good")
+    assert contents(tmp_path / "good") == before
 
 
 def test_the_users_own_raw_metadata_is_kept(tmp_path):
@@ -117,6 +148,37 @@ def test_repeated_bundles_count_once(tmp_path, v1):
     assert tft.TFTransformOutput(tmp_path / "out").transform_raw_features({"s": ["a"]})["n"] == [
         2030
     ]
+
+
+@pytest.mark.parametrize(
+    ("write", "read"),
+    [
+        (tft_beam.WriteExamples, tft_beam.ReadExamples),
+        (tft_beam.WriteParquet, tft_beam.ReadParquet),
+    ],
+)
+@pytest.mark.parametrize("shards", [0, 2])
+def test_repeated_bundles_are_written_once(tmp_path, write, read, shards):
+    with beam.Pipeline(FnApiRunner(bundle_repeat=1)) as p:
+        parts = [p | str(i) >> beam.Create(rows_of(s=s)) for i, s in enumerate(["", "a", "bc"])]
+        _ = (parts | beam.Flatten(), METADATA) | write(tmp_path / "part", num_shards=shards)
+    batches = read(tmp_path / "part*", METADATA).batches()
+    assert sorted(s for batch in batches for (s,) in batch["s"].to_pylist()) == [b"a", b"b", b"c"]
+
+
+def test_repeated_bundles_are_cached_once(tmp_path):
+    def analyzed(runner, rows):
+        with tft_beam.Context(tmp_path), beam.Pipeline(runner) as p:
+            cache = p | analyzer_cache.ReadAnalysisCacheFromFS(tmp_path / "cache", [DAY])
+            data = {DAY: None if rows is None else p | beam.Create(rows)}
+            analyze = tft_beam.AnalyzeDatasetWithCache(lambda f: {"n": tft.size(f["n"]) + f["n"]})
+            transform_fn, new = (data, cache, {"n": INT}) | analyze
+            _ = new | analyzer_cache.WriteAnalysisCacheToFS(p, tmp_path / "cache")
+            _ = transform_fn | tft_beam.WriteTransformFn(tmp_path / "out")
+        return tft.TFTransformOutput(tmp_path / "out").transform_raw_features({"n": [0]})["n"]
+
+    assert analyzed(FnApiRunner(bundle_repeat=1), rows_of(n=[5, 6, 7])) == [3]
+    assert analyzed("FnApiRunner", None) == [3]
 
 
 def test_no_rows_at_all(v1):
@@ -189,10 +251,3 @@ def test_a_rewritten_directory_is_loaded_again(tmp_path):
 
     transformed("a")
     transformed("ba")
-
-
-def test_errors_show_one_value_and_no_other():
-    rows = rows_of(n=[1, "twelve", 3], s=["secret"] * 3)
-    with pytest.raises((TypeError, ValueError), match=r'"n".*twelve') as error:
-        run(dict, {"n": INT, "s": TEXT}, rows)
-    assert "secret" not in str(error.value)

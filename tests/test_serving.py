@@ -52,7 +52,7 @@ def test_accepted_forms(output):
 def test_a_wrong_input_names_the_feature(output):
     layer = output.transform_features_layer()
     for name, value, expected in [
-        ("x", ["secret"], "float32"),
+        ("x", ["wrong", "secret"], "float32"),
         ("x", tf.constant(["secret"]), "float32"),
         ("x", [1.0, None], "float32"),
         ("x", tf.constant([1.0], tf.float16), "float32"),
@@ -67,7 +67,7 @@ def test_a_wrong_input_names_the_feature(output):
         ("tags", ["secret"], "SparseTensor"),
         ("tags", "secret", "SparseTensor"),
         ("tags", tf.constant([["secret", ""]]), "SparseTensor"),
-        ("steps", [["secret"]], "RaggedTensor of float32"),
+        ("steps", [["wrong", "secret"]], "RaggedTensor of float32"),
         ("steps", tf.ragged.constant([[[1.0]]]), "ragged rank 1"),
     ]:
         with pytest.raises(ValueError, match=f"'{name}' must be .*{expected}.*Got") as caught:

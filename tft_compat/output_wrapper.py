@@ -86,17 +86,25 @@ class TFTransformOutput:
     def raw_metadata(self) -> DatasetMetadata:
         return metadata_io.read_metadata(directory.locate_raw_metadata(self._root))
 
+    def _specs(
+        self, which: str, metadata: DatasetMetadata
+    ) -> schema_utils.SchemaAsFeatureSpecResult:
+        try:
+            return schema_utils.schema_as_feature_spec(metadata.schema)
+        except ValueError as error:
+            raise ValueError(f"The {which} schema of {self._root} is not valid: {error}") from error
+
     def transformed_feature_spec(self) -> dict[str, Any]:
-        return schema_utils.schema_as_feature_spec(self.transformed_metadata.schema).feature_spec
+        return self._specs("transformed", self.transformed_metadata).feature_spec
 
     def transformed_domains(self) -> dict[str, Any]:
-        return schema_utils.schema_as_feature_spec(self.transformed_metadata.schema).domains
+        return self._specs("transformed", self.transformed_metadata).domains
 
     def raw_feature_spec(self) -> dict[str, Any]:
-        return schema_utils.schema_as_feature_spec(self.raw_metadata.schema).feature_spec
+        return self._specs("raw", self.raw_metadata).feature_spec
 
     def raw_domains(self) -> dict[str, Any]:
-        return schema_utils.schema_as_feature_spec(self.raw_metadata.schema).domains
+        return self._specs("raw", self.raw_metadata).domains
 
     def vocabulary_file_by_name(self, vocab_filename: str) -> str | None:
         """Returns the path of a vocabulary, or None if there is none of that name."""
@@ -114,9 +122,13 @@ class TFTransformOutput:
         """Returns a vocabulary's entries, in the order of their ids."""
         path = self.vocabulary_file_by_name(vocab_filename)
         if path is None:
-            raise ValueError(f"{self._root} has no vocabulary named {vocab_filename!r}.")
+            assets = os.path.join(self.transform_savedmodel_dir, tf.saved_model.ASSETS_DIRECTORY)
+            names = sorted(directory.read_asset_map(self._root)) or files.listed(assets)
+            raise ValueError(
+                f"{self._root} has no vocabulary named {vocab_filename!r}. It has: {names}"
+            )
         extras.check_present(path)
-        extras.check_assets(self.transform_savedmodel_dir, only=os.path.basename(path))
+        extras.check_files(self.transform_savedmodel_dir, only=os.path.basename(path))
         vocabulary_sizes.check_whole(path)
         vocabulary_sizes.check(path, self._vocabulary_sizes)
         return token_files.read(path)

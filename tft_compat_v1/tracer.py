@@ -75,5 +75,5 @@ class Tracer:
     def once(self, factory: Callable[[], T], name: str | None) -> T:
         raise ValueError(
             "make_and_track_object needs the tf.function front end. Create the object directly, "
-            "or use Context(force_tf_compat_v1=False)."
+            'or use Context(force_tf_compat_v1=False); in a golden test, front_ends="v2".'
         )

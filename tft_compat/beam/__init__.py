@@ -12,7 +12,13 @@ from tft_compat.beam.impl import (
 )
 from tft_compat.beam.io import ReadCsv, ReadExamples, ReadParquet, WriteExamples, WriteParquet
 from tft_compat.beam.notebook import analyze
-from tft_compat.beam.tft_beam_io import ReadTransformFn, WriteMetadata, WriteTransformFn
+from tft_compat.beam.tft_beam_io import (
+    ReadTransformFn,
+    WriteMetadata,
+    WriteTransformFn,
+    beam_metadata_io,
+    transform_fn_io,
+)
 
 __all__ = [
     "AnalyzeAndTransformDataset",
@@ -31,6 +37,8 @@ __all__ = [
     "WriteTransformFn",
     "analyze",
     "analyzer_cache",
+    "beam_metadata_io",
     "common",
     "experimental",
+    "transform_fn_io",
 ]

@@ -1,6 +1,8 @@
 """Reads a record batch's features as the arrays that a program is fed."""
 
+import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import tensorflow as tf
 from tfx_bsl.tfxio import tensor_adapter
 from tfx_bsl.tfxio.tensor_representation_util import GetSourceColumnsFromTensorRepresentation
 
+from tft_compat.coders import typed_arrays
 from tft_compat.core import list_arrays
 from tft_compat.core.subgraph import parts_of
 
@@ -18,25 +21,50 @@ def _size(dense: Any) -> int:
     return math.prod(dim.size for dim in dense.dense_tensor.shape.dim)
 
 
+@functools.cache
+def _form(arrow_type: pa.DataType) -> tuple[int, pa.DataType | None]:
+    """Structs count as alike: tfx-bsl finds their fields, and `arrays` checks what it finds."""
+    leaf = list_arrays.leaf_type(arrow_type)
+    return list_arrays.depth(arrow_type), None if pa.types.is_struct(leaf) else leaf
+
+
 class BatchReader:
     """Reads features as arrays. Plain columns take a short cut; tfx-bsl converts the others."""
 
     def __init__(self, config: tensor_adapter.TensorAdapterConfig) -> None:
         self.config = config
         self._adapters: dict[str, tuple[pa.Schema, tensor_adapter.TensorAdapter]] = {}
+        self._sources = {
+            name: [path.steps()[0] for path in GetSourceColumnsFromTensorRepresentation(one)]
+            for name, one in config.tensor_representations.items()
+        }
         adapter = tensor_adapter.TensorAdapter(config)
         self.specs: dict[str, tf.TypeSpec] = dict(adapter.OriginalTypeSpecs())
 
     def dense_columns(self) -> dict[str, int]:
         """Returns the row length of each column that only dense features read."""
         dense, others = {}, set[str]()
-        for representation in self.config.tensor_representations.values():
+        for name, representation in self.config.tensor_representations.items():
             if representation.HasField("dense_tensor") and _size(representation):
                 dense[representation.dense_tensor.column_name] = _size(representation)
             else:
-                paths = GetSourceColumnsFromTensorRepresentation(representation)
-                others.update(path.steps()[0] for path in paths)
+                others.update(self._sources[name])
         return {name: size for name, size in dense.items() if name not in others}
+
+    def conformed(self, batch: pa.RecordBatch, names: Iterable[str]) -> pa.RecordBatch:
+        """Gives the named features' columns the config's types, which are those of the tensors."""
+        columns, declared = batch.columns, self.config.arrow_schema
+        for name in names:
+            for key in self._sources[name]:
+                if (index := batch.schema.get_field_index(key)) < 0:
+                    raise ValueError(
+                        f"Feature {name!r} needs the column {key!r}, which a batch lacks."
+                    )
+                target = declared.field(key).type
+                if _form(columns[index].type) != _form(target):
+                    label = f'Feature "{name}"'
+                    columns[index] = typed_arrays.conformed(label, columns[index], target)
+        return pa.RecordBatch.from_arrays(columns, batch.schema.names)
 
     def flat_values(self, batch: pa.RecordBatch, name: str) -> pa.Array | None:
         """Returns a dense or VarLen feature's values, if its column holds just those."""
@@ -44,17 +72,11 @@ class BatchReader:
         kind = representation.WhichOneof("kind")
         if kind not in ("dense_tensor", "varlen_sparse_tensor"):
             return None
-        column_name = getattr(representation, kind).column_name
-        if (index := batch.schema.get_field_index(column_name)) < 0:
-            raise ValueError(
-                f"Feature {name!r} needs the column {column_name!r}, which a batch lacks."
-            )
-        column = batch.column(index)
-        if not list_arrays.is_list(column.type):
-            return None
-        if kind == "dense_tensor" and not list_arrays.has_length(
-            column, size := _size(representation)
-        ):
+        column, size = (
+            batch.column(getattr(representation, kind).column_name),
+            _size(representation),
+        )
+        if kind == "dense_tensor" and not list_arrays.has_length(column, size):
             if not pa.types.is_nested(column.type.value_type):
                 has_default = representation.dense_tensor.HasField("default_value")
                 lengths = pc.list_value_length(column).fill_null(size * has_default).to_numpy()
@@ -87,5 +109,7 @@ class BatchReader:
             representation = {name: self.config.tensor_representations[name]}
             config = tensor_adapter.TensorAdapterConfig(batch.schema, representation)
             adapter = tensor_adapter.TensorAdapter(config)
+            if (found := adapter.TypeSpecs()[name].dtype) != spec.dtype:
+                raise ValueError(f"Feature {name!r} expects {spec.dtype.name}, got {found.name}")
             self._adapters[name] = (batch.schema, adapter)
         return parts_of(adapter.ToBatchTensors(batch, produce_eager_tensors=False)[name])

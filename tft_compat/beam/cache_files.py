@@ -20,7 +20,7 @@ from tft_compat.beam.embedded import EmbeddableTransform
 from tft_compat.core import documents, files
 
 _MANIFEST = "manifest.json"
-_MANIFEST_SHAPE = {"entries": {str: (str, None)}}
+_MANIFEST_SHAPE = {"entries": {str: (re.compile(r"[0-9a-f]+(\.entry)?"), None)}}
 _ENTRY_FILE = re.compile(r"[0-9a-f]{64}\.entry")
 _LENGTH_BYTES = 8
 _LOGGER = logging.getLogger("tft_compat")
@@ -147,7 +147,7 @@ class ReadAnalysisCacheFromFS(EmbeddableTransform):
             folder = os.path.join(self._folder, dataset.key)
             manifest = _read_manifest(folder)
             paths = {
-                key.encode(): name and files.inside(folder, name)
+                key.encode(): name and os.path.join(folder, name)
                 for key, name in manifest["entries"].items()
                 if self._keys is None or key.encode() in self._keys
             }

@@ -40,11 +40,13 @@ class Evaluator:
         self._origins = {tensor: wiring.origin(tensor) for tensor in tensors}
         computed = [origin for origin in self._origins.values() if origin not in self._inputs]
         self._runner = Subgraph(program, wiring, given).runner(computed)
+        read = [*self._runner.feeds, *self._origins.values()]
+        self._features = sorted({self._inputs[x][0] for x in read if x in self._inputs})
         self._rows = batch_size or self._runner.max_rows
 
     def __call__(self, batch: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, dict[str, Any]]]:
         """Yields each slice of the batch, and its tensors by name."""
-        pieces = list(batching.slices(batch, self._rows))
+        pieces = list(batching.slices(self._reader.conformed(batch, self._features), self._rows))
         return zip(pieces, threads.map_in_order(self._evaluate, pieces), strict=True)
 
     def _evaluate(self, batch: pa.RecordBatch) -> dict[str, Any]:

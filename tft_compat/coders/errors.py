@@ -58,3 +58,11 @@ def convert_rows(
             if stop - start == 1:
                 break
     raise DecodeError(f"{place(start)}: {problem}")
+
+
+def first_refused(values: Any, is_good: Callable[[Any], bool]) -> Any:
+    """Halves values that are not all good, down to a slice that holds just the first bad one."""
+    while len(values) > 1:
+        half = len(values) // 2
+        values = values[half:] if is_good(values[:half]) else values[:half]
+    return values

@@ -1,5 +1,6 @@
 """A DataFrame, an Arrow table or a list of dicts, as record batches."""
 
+import bisect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from tft_compat.coders.instances import InstancesToArrow
 from tft_compat.tf_metadata import schema_utils
 
 _ROWS = 1 << 16
+_REFUSALS = (pa.ArrowException, OverflowError, UnicodeError)
 
 
 def to_batches(data: Any, metadata: Any) -> tuple[list[pa.RecordBatch], Layout]:
@@ -74,12 +76,23 @@ def _as_array(name: str, values: Any) -> Any:
         values, is_pandas = cells, False
     try:
         return pa.array(values, from_pandas=is_pandas)
-    except (pa.ArrowException, OverflowError, UnicodeError):
-        # The cause may print the user's data.
-        raise ValueError(
-            f'Column "{name}" must hold all valid text, all numbers (integers within int64), or '
-            "all lists of those."
-        ) from None
+    except _REFUSALS:
+        cells = list(values)
+    # The first value that makes the column fail, since it may be fine in a column of its own.
+    end = bisect.bisect_left(range(len(cells)), True, key=lambda i: not _is_column(cells[: i + 1]))
+    row = min(end, len(cells) - 1)
+    raise ValueError(
+        f'Column "{name}" must hold all valid text, all numbers (integers within int64), or all '
+        f"lists of those. Row {row}, counting from 0, has {show(cells[row])}"
+    )
+
+
+def _is_column(cells: list[Any]) -> bool:
+    try:
+        pa.array(cells)
+    except _REFUSALS:
+        return False
+    return True
 
 
 def _conformed(batch: pa.RecordBatch, layout: Layout, first_row: int) -> pa.RecordBatch:

@@ -7,9 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from tft_compat.coders.columns import ARROW_TYPES, EXPECTED, Column, Kind
-from tft_compat.coders.errors import DecodeError, convert_rows, show
+from tft_compat.coders.errors import DecodeError, convert_rows, first_refused, show
 from tft_compat.coders.flat_batches import FlatBatches
 from tft_compat.core import list_arrays
+
+_NUMBER_TESTS = (
+    pa.types.is_integer,
+    pa.types.is_floating,
+    pa.types.is_decimal,
+    pa.types.is_boolean,
+)
 
 
 def convert(
@@ -40,26 +47,43 @@ def _as_lists(column: Column, array: pa.Array) -> pa.LargeListArray:
 
 
 def _cast(column: Column, values: pa.Array) -> pa.Array:
+    return _cast_values(column.label, values, ARROW_TYPES[column.kind])
+
+
+def conformed(label: str, array: pa.Array, target: pa.DataType) -> pa.Array:
+    """Returns a column of lists with values of the type that those of `target` have."""
+    if pa.types.is_null(array.type):
+        return pa.nulls(len(array), target)
+    values = array
+    while list_arrays.is_list(values.type):
+        values = values.flatten()
+    _cast_values(label, values, list_arrays.leaf_type(target))
+    if list_arrays.depth(array.type) != list_arrays.depth(target):
+        raise DecodeError(f"{label} expects a column of {target}, got {array.type}")
+    if isinstance(array.type, pa.FixedSizeListType):
+        array = pa.LargeListArray.from_arrays(*list_arrays.split(array))
+    return array.cast(target, safe=False)
+
+
+def _cast_values(label: str, values: pa.Array, target: pa.DataType) -> pa.Array:
     """Changes widths and number types, but never text to numbers or numbers to text."""
-    target = ARROW_TYPES[column.kind]
     if values.null_count == len(values):
         return pa.nulls(len(values), target)
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
-    is_text = list_arrays.is_text(values.type)
-    is_number = any(
-        test(values.type)
-        for test in (
-            pa.types.is_integer,
-            pa.types.is_floating,
-            pa.types.is_decimal,
-            pa.types.is_boolean,
+    kind = Kind.FLOAT if pa.types.is_floating(target) else Kind.INT
+    kind = Kind.BYTES if list_arrays.is_text(target) else kind
+    is_number = any(test(values.type) for test in _NUMBER_TESTS)
+
+    def fits(some: pa.Array) -> pa.Array | None:
+        if list_arrays.is_text(some.type) if kind is Kind.BYTES else is_number:
+            with contextlib.suppress(pa.ArrowInvalid):
+                return some.cast(target, safe=kind is not Kind.FLOAT)
+        return None
+
+    if (result := fits(values)) is None:
+        bad = first_refused(values.drop_null(), lambda some: fits(some) is not None)[0].as_py()
+        raise DecodeError(
+            f"{label} expects {EXPECTED[kind]}, got {show(bad)} of type {values.type}"
         )
-    )
-    if is_text if column.kind is Kind.BYTES else is_number:
-        with contextlib.suppress(pa.ArrowInvalid):
-            return values.cast(target, safe=column.kind is not Kind.FLOAT)
-    shown = show(values[0].as_py()) if len(values) == 1 else "values"
-    raise DecodeError(
-        f"{column.label} expects {EXPECTED[column.kind]}, got {shown} of type {values.type}"
-    )
+    return result

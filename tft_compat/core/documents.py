@@ -1,10 +1,11 @@
 """Reads stored JSON, and refuses any that is not of the expected shape.
 
-A shape is a type or None; `[shape]` for a list; `{str: shape}` for an object with any keys;
-`{"key": shape, ...}` for one with at least those keys; or a tuple of shapes to choose from.
+A shape is a type, a regex or None; `[shape]` for a list; `{str: shape}` for an object with any
+keys; `{"key": shape, ...}` for one with at least those keys; or a tuple of choices.
 """
 
 import json
+import re
 from typing import Any
 
 from tft_compat.core import files
@@ -46,6 +47,8 @@ def _fits(value: Any, shape: Any, depth: int) -> bool:
             key in value and _fits(value[key], inner, depth + 1)
             for key, inner in (dict.fromkeys(value, shape[str]) if str in shape else shape).items()
         )
+    if isinstance(shape, re.Pattern):
+        return isinstance(value, str) and bool(shape.fullmatch(value))
     if shape is int:
         return isinstance(value, int) and value.bit_length() <= 64
     return value is None if shape is None else isinstance(value, shape)

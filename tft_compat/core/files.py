@@ -73,7 +73,9 @@ def sha256(path: str) -> str:
 def inside(folder: str, name: str) -> str:
     """Joins a name that came from a file or a user, refusing one that leads out of the folder."""
     if os.path.isabs(name) or "://" in name or ".." in name.replace("\\", "/").split("/"):
-        raise ValueError(f"The name {name!r} points outside {folder}.")
+        raise ValueError(f"The name {name!r:.200} points outside {folder}.")
+    if re.search("[\0\ud800-\udfff]|[^/]{256}", name):
+        raise ValueError(f"The name {name!r:.200} in {folder} is damaged: no file can have it.")
     return os.path.join(folder, name)
 
 

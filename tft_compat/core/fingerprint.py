@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+import re
 import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,15 +13,16 @@ import tensorflow as tf
 
 from tft_compat.core import code_digest, files, front_ends
 from tft_compat.core.analyzer import ExternalAnalyzer
+from tft_compat.core.python_calls import PICKLED_FUNCTION, PYTHON_OPS, calls_pickle
 from tft_compat.core.recording import Call
 from tft_compat.core.tracing import Trace
 from tft_compat.core.wiring import named_functions, node_of
 
-# The name of the constant in which `apply_pyfunc` stores its function.
-PICKLED_FUNCTION = "pickled_function"
 _FILE_READERS = ("ReadFile", "InitializeTableFromTextFile", "TFRecordDataset", "TextLineDataset")
 # These differ between two traces of one function.
 _UNSTABLE_ATTRS = ("shared_name", "container", "token")
+# A loop's condition names the arguments that it ignores by a count of the process's functions.
+_COUNTER = re.compile(r"\d+(?=___redundant_placeholder)")
 
 
 class Fingerprints:
@@ -83,6 +85,9 @@ class Fingerprints:
                 value = code_digest.describe(pickle.loads(value.item()))
             yield _contents(value, may_be_path)
             return
+        if node.op in PYTHON_OPS and not calls_pickle(node):
+            # tf.numpy_function shows nothing of its function, so nothing is ever reused.
+            yield uuid.uuid4().bytes
         yield b"call" if node.op in self._functions else node.op.encode()
         for key in sorted(node.attr):
             attr = node.attr[key]
@@ -98,7 +103,7 @@ class Fingerprints:
 
     def _body(self, function: Any) -> Iterator[bytes]:
         signature = function.signature
-        yield repr([argument.name for argument in signature.input_arg]).encode()
+        yield _COUNTER.sub("", repr([argument.name for argument in signature.input_arg])).encode()
         yield repr([function.ret[output.name] for output in signature.output_arg]).encode()
         reads_files = any(map(self._reads_files, function.node_def))
         for node in function.node_def:

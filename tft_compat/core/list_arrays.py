@@ -37,6 +37,13 @@ def depth(arrow_type: pa.DataType) -> int:
     return 1 + depth(arrow_type.value_type) if is_list(arrow_type) else 0
 
 
+def leaf_type(arrow_type: pa.DataType) -> pa.DataType:
+    """Returns the type of the values within any lists and dictionaries, with all text alike."""
+    if is_list(arrow_type) or pa.types.is_dictionary(arrow_type):
+        return leaf_type(arrow_type.value_type)
+    return pa.large_binary() if is_text(arrow_type) else arrow_type
+
+
 def split(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """Returns offsets that start at 0, and the values. A null row is empty."""
     if array.null_count or isinstance(array.type, pa.FixedSizeListType):

@@ -1,5 +1,5 @@
 """Python functions inside a transform_fn."""
 
-from tft_compat.py_func.api import apply_pyfunc, python_nodes, reconnect
+from tft_compat.py_func.api import apply_pyfunc
 
-__all__ = ["apply_pyfunc", "python_nodes", "reconnect"]
+__all__ = ["apply_pyfunc"]

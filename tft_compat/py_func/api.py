@@ -9,10 +9,8 @@ import cloudpickle
 import tensorflow as tf
 
 from tft_compat.core import recording
-from tft_compat.core.fingerprint import PICKLED_FUNCTION
 from tft_compat.core.front_ends import GraphDef
-
-_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+from tft_compat.core.python_calls import PICKLED_FUNCTION, python_nodes
 
 
 @functools.lru_cache(maxsize=256)
@@ -51,18 +49,7 @@ def apply_pyfunc(
     return results if many else results[0]
 
 
-def python_nodes(graph_def: GraphDef) -> list[Any]:
-    """Returns the nodes that call Python."""
-    bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
-    return [node for body in bodies for node in body if node.op in _OPS]
-
-
 def reconnect(graph_def: GraphDef) -> None:
     """Points the calls of `apply_pyfunc` in a stored graph at this process."""
     for node in python_nodes(graph_def):
-        if not node.input or PICKLED_FUNCTION not in node.input[0]:
-            raise ValueError(
-                f"The node {node.name!r} calls a Python function that the model does not hold. "
-                "Use tft.apply_pyfunc in place of tf.py_function and tf.numpy_function."
-            )
         node.attr["token"].s = _dispatcher().get_attr("token")

@@ -8,9 +8,9 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.core import front_ends
+from tft_compat.core.python_calls import python_nodes
 from tft_compat.core.subgraph import Subgraph, inputs_needed
 from tft_compat.core.wiring import Wiring, node_of
-from tft_compat.py_func.api import python_nodes
 from tft_compat.saved import features, hoisting, loading
 from tft_compat.saved.snapshot import Snapshot
 

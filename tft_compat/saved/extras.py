@@ -16,6 +16,7 @@ from tft_compat.core.tracing import Plan
 FORMAT_VERSION = 1
 # A larger result is no longer readable, and slow to write.
 _MOST_VALUES = 250_000
+_MODEL = tf.saved_model.SAVED_MODEL_FILENAME_PB
 _FOLDER = "assets.extra"
 _MANIFEST = "tft_compat.json"
 _ANALYZERS = "analyzers.json"
@@ -42,6 +43,7 @@ def write_checksums(model_dir: str) -> None:
     names = [x for x in files.listed(assets) if not files.gfile.isdir(os.path.join(assets, x))]
     digests = {name: files.sha256(os.path.join(assets, name)) for name in names}
     manifest = {"format_version": FORMAT_VERSION, "asset_sha256": digests}
+    manifest["model_sha256"] = files.sha256(os.path.join(model_dir, _MODEL))
     files.write_json(os.path.join(model_dir, _FOLDER, _MANIFEST), manifest)
 
 
@@ -83,18 +85,24 @@ def has_checksums(model_dir: str) -> bool:
     return bool(files.gfile.exists(os.path.join(model_dir, _FOLDER, _MANIFEST)))
 
 
-def check_assets(model_dir: str, only: str | None = None) -> None:
-    """Refuses a model whose asset files are not those that it was written with."""
+def check_files(model_dir: str, only: str | None = None) -> None:
+    """Refuses a model whose files, or whose `only` asset, are not as they were written."""
     if not has_checksums(model_dir):
         return
     path = os.path.join(model_dir, _FOLDER, _MANIFEST)
     manifest = documents.read(path, {"asset_sha256": {str: str}}, FORMAT_VERSION)
+    if only is None and "model_sha256" in manifest:
+        _check(os.path.join(model_dir, _MODEL), manifest["model_sha256"])
     for name, digest in manifest["asset_sha256"].items():
         asset = files.inside(os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY), name)
         if only in (None, name):
-            check_present(asset)
-            if files.sha256(asset) != digest:
-                raise ValueError(
-                    f"{asset} was shortened or changed after the transform_fn was written, so "
-                    "its ids would be wrong. Restore it, or analyze again."
-                )
+            _check(asset, digest)
+
+
+def _check(path: str, digest: str) -> None:
+    check_present(path)
+    if files.sha256(path) != digest:
+        raise ValueError(
+            f"{path} was shortened or changed after the transform_fn was written, so its results "
+            "would be wrong. Restore it, or analyze again."
+        )

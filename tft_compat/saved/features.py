@@ -1,12 +1,15 @@
 """Turns what callers pass for a feature into the tensors that a transform_fn takes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tft_compat.coders.errors import first_refused, show
+
 _TENSORS = (tf.Tensor, tf.SparseTensor, tf.RaggedTensor)
+_REFUSALS = (TypeError, ValueError, OverflowError)
 
 
 def check_is_dict(features: Any) -> None:
@@ -14,6 +17,8 @@ def check_is_dict(features: Any) -> None:
         raise TypeError(
             "A transform_fn takes a dict from each feature's name to a batch of its values. "
             f"Got: {type(features).__name__}"
+            + ". Pass dict(frame) for a DataFrame."
+            * hasattr(features, "columns")
         )
 
 
@@ -32,6 +37,15 @@ def _converts(source: Any, target: tf.DType) -> bool:
 
 def _is_open(shape: tf.TensorShape) -> bool:
     return shape.rank is None or all(size is None for size in shape.as_list())
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    value = np.asarray(value).tolist() if hasattr(value, "__array__") else value
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
 
 
 class Reader:
@@ -113,11 +127,26 @@ class Reader:
             return tf.RaggedTensor.from_nested_row_splits(
                 self._dense(ragged.flat_values), ragged.nested_row_splits, validate=False
             )
-        except (TypeError, ValueError, OverflowError):
+        except _REFUSALS:
             kind = getattr(value, "dtype", None)
             got = type(value).__name__ + (f" of {kind}" if kind is not None else "")
             # The cause would print the user's data.
-            raise self._mismatch(f"a {got} that cannot be converted to that") from None
+            raise self._mismatch(f"a {got} {self._fault(value)}") from None
+
+    def _fault(self, value: Any) -> str:
+        """Names the first value that does not convert. If all do, the nesting is at fault."""
+
+        def converts(some: list[Any]) -> bool:
+            try:
+                self._dense(some)
+            except _REFUSALS:
+                return False
+            return True
+
+        leaves = [] if tf.is_tensor(value) else list(_leaves(value))
+        if converts(leaves):
+            return "that cannot be converted to that"
+        return f"that holds {show(first_refused(leaves, converts)[0])}"
 
     def _dense(self, value: Any) -> tf.Tensor:
         dtype = self._dtype

@@ -8,9 +8,10 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tft_compat import py_func
 from tft_compat.core import files, front_ends
-from tft_compat.saved import extras, retired_ops, vocabulary_sizes
+from tft_compat.core.python_calls import calls_pickle, python_nodes
+from tft_compat.py_func.api import reconnect
+from tft_compat.saved import directory, extras, retired_ops, vocabulary_sizes
 
 # A graph may use the ops that these register on import.
 _OP_PACKAGES = ("tensorflow_text", "struct2tensor", "tensorflow_decision_forests")
@@ -49,7 +50,13 @@ def read_model(model_dir: str) -> saved_model_pb2.SavedModel:
         elif files.gfile.exists(as_text):
             text_format.Parse(files.read(path := as_text), model)
         else:
-            raise FileNotFoundError(f"{path} does not exist, so {model_dir} is no transform_fn.")
+            is_doubled = path.endswith(
+                os.path.join(*[directory.TRANSFORM_FN] * 2, "saved_model.pb")
+            )
+            hint = " Give the folder that holds transform_fn/." * is_doubled
+            raise FileNotFoundError(
+                f"{path} does not exist, so {model_dir} is no transform_fn.{hint}"
+            )
     except (message.DecodeError, text_format.ParseError, RecursionError, UnicodeError) as error:
         raise ValueError(f"{path} is truncated or damaged.") from error
     if front_ends.format_of(model) is None:
@@ -62,9 +69,9 @@ def read_model(model_dir: str) -> saved_model_pb2.SavedModel:
 def read_intact_model(model_dir: str) -> saved_model_pb2.SavedModel:
     """As `read_model`, and checks that its files are there and have any checksums on record."""
     model = read_model(model_dir)
+    extras.check_files(model_dir)
     for path in _assets(model, model_dir):
         extras.check_present(path)
-    extras.check_assets(model_dir)
     return model
 
 
@@ -75,7 +82,15 @@ def _assets(model: saved_model_pb2.SavedModel, model_dir: str) -> list[str]:
 
 
 def holds_pickles(model: saved_model_pb2.SavedModel) -> bool:
-    return any(py_func.python_nodes(meta_graph.graph_def) for meta_graph in model.meta_graphs)
+    """Refuses a model that calls a Python function without holding it."""
+    nodes = [node for graph in model.meta_graphs for node in python_nodes(graph.graph_def)]
+    for node in nodes:
+        if not calls_pickle(node):
+            raise ValueError(
+                f"The node {node.name!r} calls a Python function that the model does not hold. "
+                "Use tft.apply_pyfunc in place of tf.py_function and tf.numpy_function."
+            )
+    return bool(nodes)
 
 
 def load_program(model_dir: str, allow_pickle: bool = False) -> front_ends.Program:
@@ -86,7 +101,7 @@ def load_program(model_dir: str, allow_pickle: bool = False) -> front_ends.Progr
             "bytecode for the Python and TensorFlow that wrote it, so it is not loaded even with "
             "allow_pickle=True. Analyze again with this library."
         )
-    if not allow_pickle and holds_pickles(model):
+    if holds_pickles(model) and not allow_pickle:
         raise HoldsPickle(model_dir)
     unchecked = [] if extras.has_checksums(model_dir) else _assets(model, model_dir)
     for path in unchecked:
@@ -133,4 +148,4 @@ def _import_op_packages() -> None:
 
 def _repair(graph_def: front_ends.GraphDef) -> None:
     retired_ops.repair(graph_def)
-    py_func.reconnect(graph_def)
+    reconnect(graph_def)

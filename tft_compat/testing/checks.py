@@ -33,7 +33,7 @@ def assert_matches_golden(
 
     Args:
         preprocessing_fn: The function under test.
-        rows: The instance dicts to analyze.
+        rows: The instance dicts to analyze, or a DataFrame of them.
         metadata: Their DatasetMetadata, schema or feature spec.
         folder: Where the golden is kept.
         test_rows: The rows whose results are compared. By default, `rows`.
@@ -49,8 +49,8 @@ def assert_matches_golden(
     if not names or not set(names) <= {"v1", "v2"}:
         raise ValueError(f'front_ends must be "v1", "v2" or both. Got: {front_ends!r}')
     check_rtol(rtol)
-    folder, rows, metadata = os.fsdecode(folder), list(rows), DatasetMetadata(metadata)
-    test_rows = rows if test_rows is None else list(test_rows)
+    folder, rows, metadata = os.fsdecode(folder), _dicts(rows), DatasetMetadata(metadata)
+    test_rows = rows if test_rows is None else _dicts(test_rows)
     if not test_rows:
         raise ValueError("A golden needs at least one row to transform.")
     golden = None if update else golden_file.read(folder)
@@ -70,6 +70,10 @@ def assert_matches_golden(
         if found := golden_file.differences(golden, result, rtol):
             message = _listed(f"The transform_fn differs from the golden in {folder}:", found)
             raise AssertionError(f"{message}\nIf that is intended, {_HOW}.")
+
+
+def _dicts(rows: Any) -> list[Any]:
+    return list(rows.to_dict("records") if hasattr(rows, "iloc") else rows)
 
 
 def _listed(title: str, differences: Iterable[Difference]) -> str:

@@ -26,11 +26,13 @@ def read_metadata(path: str | os.PathLike[str]) -> DatasetMetadata:
                 text_format.ParseError,
                 AttributeError,
                 KeyError,
+                OverflowError,
                 RecursionError,
                 TypeError,
                 ValueError,
             ) as error:
-                raise ValueError(f"{file_name} is not a valid schema: {error!r}") from error
+                problem = f"{type(error).__name__}: {error!s:.300}"
+                raise ValueError(f"{file_name} is not a valid schema: {problem}") from error
     raise FileNotFoundError(
         f"Schema file {os.path.join(path, SCHEMA_FILE)} does not exist, nor does the older "
         f"{_JSON_SCHEMA_FILE} beside it"

@@ -12,7 +12,7 @@ import pyarrow.csv
 from tft_compat.beam.io.csv_header import Header
 from tft_compat.coders.columns import EXPECTED, Column, Kind
 from tft_compat.coders.csv_cells import CellSyntax
-from tft_compat.coders.errors import DecodeError, show
+from tft_compat.coders.errors import DecodeError, first_refused, show
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches
 from tft_compat.core import list_arrays
@@ -104,11 +104,8 @@ class CsvRecords:
             return texts.cast(pa.large_binary())
         numbers = self._numbers(column.kind, texts)
         if numbers is None:
-            while len(texts) > 1:  # Halve the values of a cell down to the bad one.
-                half = len(texts) // 2
-                is_good = self._numbers(column.kind, texts[:half]) is not None
-                texts = texts[half:] if is_good else texts[:half]
-            text = texts[0].as_py()
+            bad = first_refused(texts, lambda some: self._numbers(column.kind, some) is not None)
+            text = bad[0].as_py()
             hint = (
                 f" Numbers have decimal_point={self._decimal_point!r} and no thousands separator."
                 if re.fullmatch(r"[-+\d\s]*[.,'][-+\d\s.,']*", text)

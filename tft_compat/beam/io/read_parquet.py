@@ -53,7 +53,7 @@ class _ParquetFormat:
     def __init__(self, layout: Layout, block_size: int) -> None:
         self._layout = layout
         self._batches = FlatBatches(layout)
-        self._block_size = block_size
+        self._block_size = reader.checked_block_size(block_size)
 
     def plan(self, path: str, size: int) -> Iterator[_RowGroups]:
         with _open(path) as file:
@@ -96,5 +96,5 @@ def _open(path: str) -> Iterator[pq.ParquetFile]:
     with open_raw(path) as file:
         try:
             yield pq.ParquetFile(file)
-        except (pa.ArrowInvalid, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise DecodeError(f"{path} cannot be read as Parquet: {error}") from error

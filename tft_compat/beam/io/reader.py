@@ -65,6 +65,12 @@ class Reader(beam.PTransform):
         return sorted(sizes.items())
 
 
+def checked_block_size(block_size: int) -> int:
+    if block_size < 1:
+        raise ValueError(f"block_size must be a positive number of bytes, got {block_size}")
+    return block_size
+
+
 def reread(data: Any, label: str) -> Any:
     """Returns a reader's batches read anew, for another pass; any other data as it is.
 

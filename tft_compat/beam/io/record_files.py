@@ -16,6 +16,7 @@ import pyarrow as pa
 from apache_beam.io.filesystem import CompressionTypes
 from apache_beam.io.filesystems import FileSystems
 
+from tft_compat.beam.io.reader import checked_block_size
 from tft_compat.coders.errors import DecodeError
 from tft_compat.core import files
 
@@ -43,9 +44,7 @@ class RecordFormat(abc.ABC):
     """A `FileFormat` for files that are read from start to end."""
 
     def __init__(self, block_size: int) -> None:
-        if block_size < 1:
-            raise ValueError(f"block_size must be a positive number of bytes, got {block_size}")
-        self._block_size = block_size
+        self._block_size = checked_block_size(block_size)
 
     @abc.abstractmethod
     def blocks(self, path: str, chunks: Iterator[bytes]) -> Iterator[tuple[Span, bytes]]:
