@@ -95,6 +95,26 @@ def test_an_interrupted_write_leaves_the_old_output_or_the_new(tmp_path):
         assert contents(folder) == contents(finished)
 
 
+def test_a_move_that_goes_file_by_file_never_leaves_a_mix(tmp_path, v1):
+    """An object store renames a folder so, and a writer can be killed between any two files."""
+    run(vocabulary_fn("v"), SPEC, rows_of(s="aab"), v1, out=tmp_path / "old")
+    run(vocabulary_fn("v"), SPEC, rows_of(s="bbc"), v1, out=tmp_path / "new")
+    names, outcomes = sorted(contents(tmp_path / "new/transform_fn")), set()
+    for number, moved in enumerate([names[:i] for i in range(len(names))] + [names[1:]]):
+        root = shutil.copytree(tmp_path / "old", tmp_path / str(number))
+        pending = shutil.copytree(tmp_path / "new", root / ".pending_transform_fn")
+        (pending / "committed").touch()
+        (root / "transform_fn").rename(pending / "replaced")
+        for name in moved:
+            os.renames(pending / "transform_fn" / name, root / "transform_fn" / name)
+        try:
+            ids = tft.TFTransformOutput(root).transform_raw_features({"s": list("abc")})["v"]
+            outcomes.add(tuple(ids.numpy()))
+        except (FileNotFoundError, ValueError):
+            outcomes.add("refused")
+    assert outcomes == {(-1, 0, 1), "refused"}
+
+
 def test_written_metadata_replaces_the_asset_map_unless_it_is_a_bare_schema(tmp_path):
     run(vocabulary_fn("v"), SPEC, [{"s": "a"}], out=tmp_path / "with")
     run(dict, SPEC, [{"s": "a"}], out=tmp_path / "without")

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 import tensorflow as tf
 from pipelines import FLOAT, TEXT, rows_of
@@ -56,6 +57,14 @@ def test_recording_again_gives_the_same_bytes_and_passes(golden, tmp_path, v1):
     check(tmp_path, rows=iter(ROWS[::-1]), front_ends=front_end, update=True)
     assert (tmp_path / "golden.json").read_bytes() == (golden / "golden.json").read_bytes()
     check(golden, front_ends=[front_end], rtol=0)
+
+
+def test_rows_may_be_a_data_frame(tmp_path):
+    spec, rows = {"x": FLOAT}, rows_of(x=[1.0, 3.0])
+    assert_matches_golden(dict, rows, spec, tmp_path, update=True)
+    assert_matches_golden(dict, pd.DataFrame(rows), spec, tmp_path)
+    with pytest.raises(AssertionError, match="other sample rows"):
+        assert_matches_golden(dict, pd.DataFrame(rows) + 1, spec, tmp_path)
 
 
 def test_a_failure_says_what_changed(golden):

@@ -12,7 +12,7 @@ from tft_compat.keras_layers import registration as _registration
 if TYPE_CHECKING:
     from tft_compat._exports import *  # noqa: F403
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _registration.install()
 

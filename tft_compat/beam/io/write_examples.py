@@ -2,43 +2,23 @@
 
 import functools
 import gzip
-import os
 from typing import IO, Any
 
 import pyarrow as pa
 
 from tft_compat.beam.io import tfrecords
 from tft_compat.beam.io.record_files import is_gzip
-from tft_compat.beam.io.writer import Writer
+from tft_compat.beam.io.writer import MakeFile, Writer
 from tft_compat.coders.example_batches import ExampleBatchEncoder
 
 _GZIP_LEVEL = 6  # zlib's default. Python's, 9, is several times slower for little gain.
 
 
 class WriteExamples(Writer):
-    """Writes a transformed dataset as TFRecord files of tf.Examples.
+    """Writes a transformed dataset as TFRecord files of tf.Examples, gzipped if named `*.gz`."""
 
-    Args:
-        file_path_prefix: The start of each file's path; `-00000-of-00001` and the like follow.
-        file_name_suffix: The end of each file's path. If the path ends in `.gz`, it is gzipped.
-        num_shards: How many files to write. By default the runner decides, which is fastest.
-        shard_name_template: As for Beam's sinks. "" writes one file, with no shard number.
-    """
-
-    def __init__(
-        self,
-        file_path_prefix: str | os.PathLike[str],
-        *,
-        file_name_suffix: str = "",
-        num_shards: int = 0,
-        shard_name_template: str | None = None,
-    ) -> None:
-        shard = "-" if shard_name_template is None else shard_name_template
-        compress = is_gzip(os.fspath(file_path_prefix) + shard + file_name_suffix)
-        make_file = functools.partial(_ExampleFile, compress=compress)
-        super().__init__(
-            make_file, file_path_prefix, file_name_suffix, num_shards, shard_name_template
-        )
+    def _file_maker(self, path: str) -> MakeFile:
+        return functools.partial(_ExampleFile, compress=is_gzip(path))
 
 
 class _ExampleFile:

@@ -1,12 +1,11 @@
 """Writes Parquet files."""
 
-import os
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tft_compat.beam.io.writer import Writer
+from tft_compat.beam.io.writer import MakeFile, Writer
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches, flat_columns
 from tft_compat.core import list_arrays
@@ -15,26 +14,10 @@ _ROW_GROUP_BYTES = 32 << 20
 
 
 class WriteParquet(Writer):
-    """Writes a transformed dataset as Parquet: scalars as plain columns, all else as lists.
+    """Writes a transformed dataset as Parquet: scalars as plain columns, all else as lists."""
 
-    Args:
-        file_path_prefix: The start of each file's path; `-00000-of-00001` and the like follow.
-        file_name_suffix: The end of each file's path.
-        num_shards: How many files to write. By default the runner decides, which is fastest.
-        shard_name_template: As for Beam's sinks. "" writes one file, with no shard number.
-    """
-
-    def __init__(
-        self,
-        file_path_prefix: str | os.PathLike[str],
-        *,
-        file_name_suffix: str = "",
-        num_shards: int = 0,
-        shard_name_template: str | None = None,
-    ) -> None:
-        super().__init__(
-            _ParquetFile, file_path_prefix, file_name_suffix, num_shards, shard_name_template
-        )
+    def _file_maker(self, path: str) -> MakeFile:
+        return _ParquetFile
 
 
 class _ParquetFile:

@@ -38,20 +38,33 @@ class Writer(EmbeddableTransform):
 
     def __init__(
         self,
-        make_file: MakeFile,
         file_path_prefix: str | os.PathLike[str],
-        file_name_suffix: str,
-        num_shards: int,
-        shard_name_template: str | None,
+        *,
+        file_name_suffix: str = "",
+        num_shards: int = 0,
+        shard_name_template: str | None = None,
     ) -> None:
+        """Names the files.
+
+        Args:
+            file_path_prefix: The start of each file's path; `-00000-of-00001` and the like follow.
+            file_name_suffix: The end of each file's path.
+            num_shards: How many files to write. By default the runner decides, which is fastest.
+            shard_name_template: As for Beam's sinks. "" writes one file, with no shard number.
+        """
         super().__init__()
-        self._make_file = make_file
+        shard = "-" if shard_name_template is None else shard_name_template
+        self._make_file = self._file_maker(os.fspath(file_path_prefix) + shard + file_name_suffix)
         self._naming = {
             "file_path_prefix": os.fspath(file_path_prefix),
             "file_name_suffix": file_name_suffix,
             "num_shards": num_shards,
             "shard_name_template": shard_name_template,
         }
+
+    def _file_maker(self, path: str) -> MakeFile:
+        """Returns what opens a shard, given a path that ends as the shards' do."""
+        raise NotImplementedError
 
     def expand(self, dataset: Any) -> Any:
         data, metadata = dataset
