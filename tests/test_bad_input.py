@@ -118,3 +118,11 @@ def test_a_python_function_that_was_not_stored(tmp_path, v1):
     assert run(fn, {"n": INT}, [{"n": 2}], v1, out=tmp_path) == {"n": [-2]}
     with pytest.raises(ValueError, match=r"Use tft\.apply_pyfunc in place of"):
         tft.TFTransformOutput(tmp_path).transform_raw_features({"n": [2]})
+
+
+@KINDS
+@pytest.mark.parametrize("declared", [pa.int64(), pa.float32(), pa.binary()])
+def test_a_null_within_a_row(tmp_path, kind, declared):
+    column = pa.array([[None], [b"a" if declared == pa.binary() else 1]], pa.list_(declared))
+    with pytest.raises((ValueError, RuntimeError), match="Feature 'c' has a null among"):
+        transform_column(tmp_path, kind, declared, column)

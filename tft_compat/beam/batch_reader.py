@@ -28,6 +28,11 @@ def _form(arrow_type: pa.DataType) -> tuple[int, pa.DataType | None]:
     return list_arrays.depth(arrow_type), None if pa.types.is_struct(leaf) else leaf
 
 
+def _has_null_values(column: pa.Array) -> bool:
+    values = list_arrays.leaves(column)
+    return bool(values.null_count) and not pa.types.is_struct(values.type)
+
+
 class BatchReader:
     """Reads features as arrays. Plain columns take a short cut; tfx-bsl converts the others."""
 
@@ -64,6 +69,8 @@ class BatchReader:
                 if _form(columns[index].type) != _form(target):
                     label = f'Feature "{name}"'
                     columns[index] = typed_arrays.conformed(label, columns[index], target)
+                if _has_null_values(columns[index]):
+                    raise ValueError(f"Feature {name!r} has a null among the values of a row.")
         return pa.RecordBatch.from_arrays(columns, batch.schema.names)
 
     def flat_values(self, batch: pa.RecordBatch, name: str) -> pa.Array | None:
@@ -72,10 +79,8 @@ class BatchReader:
         kind = representation.WhichOneof("kind")
         if kind not in ("dense_tensor", "varlen_sparse_tensor"):
             return None
-        column, size = (
-            batch.column(getattr(representation, kind).column_name),
-            _size(representation),
-        )
+        column = batch.column(getattr(representation, kind).column_name)
+        size = _size(representation)
         if kind == "dense_tensor" and not list_arrays.has_length(column, size):
             if not pa.types.is_nested(column.type.value_type):
                 has_default = representation.dense_tensor.HasField("default_value")
@@ -87,8 +92,6 @@ class BatchReader:
                     )
             return None
         values = column.flatten()
-        if values.null_count:
-            raise ValueError(f"Feature {name!r} has a null among the values of a row.")
         if isinstance(values, pa.DictionaryArray) and len(values.dictionary) < len(values):
             return values
         return values.cast(pa.large_binary()) if self.specs[name].dtype == tf.string else values

@@ -54,10 +54,7 @@ def conformed(label: str, array: pa.Array, target: pa.DataType) -> pa.Array:
     """Returns a column of lists with values of the type that those of `target` have."""
     if pa.types.is_null(array.type):
         return pa.nulls(len(array), target)
-    values = array
-    while list_arrays.is_list(values.type):
-        values = values.flatten()
-    _cast_values(label, values, list_arrays.leaf_type(target))
+    _cast_values(label, list_arrays.leaves(array), list_arrays.leaf_type(target))
     if list_arrays.depth(array.type) != list_arrays.depth(target):
         raise DecodeError(f"{label} expects a column of {target}, got {array.type}")
     if isinstance(array.type, pa.FixedSizeListType):

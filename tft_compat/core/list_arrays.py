@@ -44,6 +44,11 @@ def leaf_type(arrow_type: pa.DataType) -> pa.DataType:
     return pa.large_binary() if is_text(arrow_type) else arrow_type
 
 
+def leaves(array: pa.Array) -> pa.Array:
+    """Returns the values within any lists."""
+    return leaves(array.flatten()) if is_list(array.type) else array
+
+
 def split(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """Returns offsets that start at 0, and the values. A null row is empty."""
     if array.null_count or isinstance(array.type, pa.FixedSizeListType):

@@ -50,10 +50,8 @@ def read_model(model_dir: str) -> saved_model_pb2.SavedModel:
         elif files.gfile.exists(as_text):
             text_format.Parse(files.read(path := as_text), model)
         else:
-            is_doubled = path.endswith(
-                os.path.join(*[directory.TRANSFORM_FN] * 2, "saved_model.pb")
-            )
-            hint = " Give the folder that holds transform_fn/." * is_doubled
+            is_nested = model_dir.endswith(os.path.join(*[directory.TRANSFORM_FN] * 2))
+            hint = " Give the folder that holds transform_fn/." if is_nested else ""
             raise FileNotFoundError(
                 f"{path} does not exist, so {model_dir} is no transform_fn.{hint}"
             )
@@ -82,7 +80,7 @@ def _assets(model: saved_model_pb2.SavedModel, model_dir: str) -> list[str]:
 
 
 def holds_pickles(model: saved_model_pb2.SavedModel) -> bool:
-    """Refuses a model that calls a Python function without holding it."""
+    """Whether a model calls Python. One that does so without holding the code is refused."""
     nodes = [node for graph in model.meta_graphs for node in python_nodes(graph.graph_def)]
     for node in nodes:
         if not calls_pickle(node):
