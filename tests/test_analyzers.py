@@ -256,3 +256,23 @@ def test_pretrained_models(tmp_path, v1):
         }
 
     assert run(fn, {"x": FLOAT}, rows_of(x=[1, 2]), v1) == {"restored": [5, 10], "saved": [5, 10]}
+
+
+def test_keys_may_be_floats_or_booleans(v1):
+    def fn(f):
+        keys, counts = tft.count_per_key(f["x"])
+        bins, flags = tft.histogram(f["x"] > 1, categorical=True)
+        return {"keys": keys, "counts": counts, "bins": bins, "flags": flags}
+
+    found = statistics(fn, {"x": FLOAT}, rows_of(x=[0.5, 2.5, 0.5]), v1)
+    assert [x.tolist() for _, x in sorted(found.items())] == [
+        [2, 1],
+        [2, 1],
+        [False, True],
+        [0.5, 2.5],
+    ]
+
+
+def test_pca_has_no_more_components_than_columns(v1):
+    found = statistics(lambda f: {"pca": tft.pca(f["m"], 9, tf.float32)}, SPEC, ROWS[:9], v1)
+    assert found["pca"].shape == (3, 3)

@@ -179,3 +179,16 @@ def test_annotated_sparse_shape(tmp_path, v1):
     out = run(fn, {"s": TEXT}, rows_of(s="aabc"), v1, out=tmp_path)
     assert out["hot$sparse_indices_0"] == [[0], [0], [2], [1]]
     assert tft.TFTransformOutput(tmp_path).transformed_feature_spec()["hot"].size == [3]
+
+
+def test_deduplicating_ragged_rows():
+    unique = tft.deduplicate_tensor_per_row(tf.ragged.constant([[3, 1, 3], [], [1, 1]]))
+    assert tf.RaggedTensor.from_sparse(unique).to_list() == [[3, 1], [], [1]]
+
+
+def test_a_key_file_makes_z_scores_float32(v1):
+    def fn(f):
+        wide = tf.cast(f["x"], tf.float64)
+        return {"z": tft.scale_to_z_score_per_key(wide, f["k"], key_vocabulary_filename="keys")}
+
+    assert run(fn, {"x": FLOAT, "k": TEXT}, rows_of(x=[1, 3], k="aa"), v1) == {"z": [-1, 1]}

@@ -18,9 +18,9 @@ from tft_compat.analyzers.extremes import Extremes
 from tft_compat.analyzers.layout import Layout
 from tft_compat.analyzers.moments import Moments
 from tft_compat.analyzers.quantile_boundaries import Quantiles
+from tft_compat.analyzers.ranking import Vocabulary
 from tft_compat.analyzers.sums import Sum
 from tft_compat.analyzers.tukey import Tukey
-from tft_compat.analyzers.vocabularies import Vocabulary
 from tft_compat.beam import cache_records
 from tft_compat.core.analyzer import Analyzer
 
@@ -68,6 +68,10 @@ CASES = {
             min_diff_from_avg=0,
         ),
         {"tokens": "tokens", "labels": "small"},
+    ),
+    "information-of-rows": (
+        Vocabulary(tf.string, True, store_frequency=True, whole_scores=False, min_diff_from_avg=0),
+        {"tokens": "tokens", "labels": "small", "row_labels": "integers"},
     ),
     "coverage": (
         Vocabulary(tf.string, False, top_k=1, coverage_top_k=1, key_fn=lambda token: token[:1]),

@@ -207,3 +207,32 @@ def test_apply_vocabulary_outside_a_preprocessing_fn(tmp_path):
     for tokens in (["5", "6"], [5, 6]):
         ids = tft.apply_vocabulary(tf.constant(tokens), tmp_path / "own", num_oov_buckets=1)
         assert ids.numpy().tolist() == [1, 2]
+
+
+def test_a_default_value_and_reserved_tokens_may_be_computed(tmp_path, v1):
+    def fn(f):
+        reserved = tf.strings.as_string(tf.range(2))
+        path = tft.vocabulary(f["s"], top_k=1, vocab_filename="v", reserved_tokens=reserved)
+        size = tft.experimental.get_vocabulary_size_by_name("v")
+        ids = tft.apply_vocabulary(f["s"], path, default_value=size)
+        return {"ids": ids, "buckets": ids * 0 + tft.get_num_buckets_for_transformed_feature(ids)}
+
+    found = run(fn, {"s": TEXT}, rows_of(s="aab1"), v1, out=tmp_path)
+    assert found == {"ids": [2, 2, 3, 1], "buckets": [4] * 4}
+    assert tft.TFTransformOutput(tmp_path).num_buckets_for_transformed_feature("ids") == 4
+    with pytest.raises(ValueError, match="must not depend on the data"):
+        run(
+            lambda f: f | {"v": tft.vocabulary(f["s"], reserved_tokens=f["s"])}, {"s": TEXT}, [], v1
+        )
+
+
+def test_one_vocabulary_may_be_asked_for_twice(v1):
+    def fn(f, second="s", **options):
+        tft.vocabulary(f["s"], vocab_filename="v")
+        return {"ids": tft.compute_and_apply_vocabulary(f[second], vocab_filename="v", **options)}
+
+    spec, rows = {"s": TEXT, "t": TEXT}, rows_of(s="abb", t="xyz")
+    assert run(fn, spec, rows, v1) == {"ids": [1, 0, 0]}
+    for other in (lambda f: fn(f, "t"), lambda f: fn(f, top_k=1)):
+        with pytest.raises(ValueError, match="Two analyzers would write the file 'v'"):
+            run(other, spec, rows, v1)

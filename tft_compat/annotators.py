@@ -37,13 +37,12 @@ def _number(trace: recording.Recording, value: Any) -> int | str:
     )
 
 
-def set_domain(
-    ids: tf.Tensor, minimum: int, size: Any, extra: int = 0, at_least: int | None = None
-) -> None:
-    """Marks `ids` as categorical, from `minimum` to `max(size + extra - 1, at_least)`."""
+def set_domain(ids: tf.Tensor, size: Any, extra: int = 0, default: Any = None) -> None:
+    """Marks `ids` as categorical: from 0 to `size + extra - 1`, widened to hold `default`."""
     trace = recording.current_or_none()
     if trace is not None and trace.owns(ids):
-        trace.annotations.domains[ids.name] = (minimum, _number(trace, size), extra, at_least)
+        default = None if default is None else _number(trace, default)
+        trace.annotations.domains[ids.name] = (_number(trace, size), extra, default)
 
 
 @recording.public_mapper
@@ -55,10 +54,13 @@ def get_num_buckets_for_transformed_feature(transformed_feature: Any) -> tf.Tens
             "The number of buckets is known only for the direct result of a vocabulary or bucket "
             "mapper. Pass that, before any other op."
         )
-    _, size, extra, at_least = trace.annotations.domains[ids.name]
-    size = trace.tracer.graph.get_tensor_by_name(size) if isinstance(size, str) else size
+    numbers: Any = (
+        trace.tracer.graph.get_tensor_by_name(x) if isinstance(x, str) else x
+        for x in trace.annotations.domains[ids.name]
+    )
+    size, extra, default = numbers
     count = tf.cast(size, tf.int64) + extra
-    return count if at_least is None else tf.maximum(count, at_least + 1)
+    return count if default is None else tf.maximum(count, default + 1)
 
 
 def get_vocabulary_size_by_name(vocab_filename: str) -> tf.Tensor:

@@ -37,8 +37,15 @@ class KeyCounts(TokenCounts):
         return {"keys": keys, "counts": counts[order]}
 
 
+def as_keys(values: tf.Tensor) -> tf.Tensor:
+    """Returns int64 or strings. Floats become text that tells any two apart."""
+    if values.dtype.is_floating:
+        return tf.strings.as_string(tf.cast(values, tf.float64) + 0.0, precision=17, shortest=True)
+    return tables.as_key_type(tf.cast(values, tf.int64) if values.dtype == tf.bool else values)
+
+
 def count_keys(keys: tf.Tensor, filename: str | None = None) -> recording.Result:
-    keys = tables.as_key_type(keys)
+    keys = as_keys(keys)
     return recording.analyze(KeyCounts(keys.dtype, False, filename), **unweighted(keys))
 
 
@@ -46,7 +53,7 @@ def count_keys(keys: tf.Tensor, filename: str | None = None) -> recording.Result
 def count_per_key(
     key: Any, key_vocabulary_filename: str | None = None, name: str | None = None
 ) -> Any:
-    """Returns the distinct strings or integers, in the order of their text, and their counts.
+    """Returns the distinct values, in the order of their text, and their counts.
 
     With `key_vocabulary_filename`, returns the path of a file of `count key` lines instead.
     """
@@ -56,6 +63,8 @@ def count_per_key(
         if filename:
             return result.path("file")
         found = result["keys"]
+        if keys.dtype.is_floating:
+            found = tf.strings.to_number(found, tf.float64)
         return found if found.dtype == keys.dtype else tf.cast(found, keys.dtype), result["counts"]
 
 
@@ -101,13 +110,5 @@ def histogram(
         if not categorical:
             edges = bin_edges(values, boundaries)
             return bin_counts(values, edges), tf.cast(edges, tf.float32)[None]
-        if not values.dtype.is_floating:
-            keys, counts = count_per_key(values)
-            return counts, keys
-        keys, counts = count_per_key(float_keys(values))
-        return counts, tf.cast(tf.strings.to_number(keys, tf.float64), values.dtype)
-
-
-def float_keys(values: tf.Tensor) -> tf.Tensor:
-    """Returns floats as text that tells any two apart."""
-    return tf.strings.as_string(tf.cast(values, tf.float64) + 0.0, precision=17, shortest=True)
+        keys, counts = count_per_key(values)
+        return counts, keys

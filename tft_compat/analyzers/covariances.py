@@ -70,8 +70,10 @@ def _analyze(x: Any, dtype: tf.DType, components: int | None) -> recording.Resul
         raise TypeError(f"Expected a dense Tensor. Got: {type(x).__name__}")
     x.shape.assert_has_rank(2)
     width = x.shape[1]
-    if components is not None and not 0 < components <= (width or components):
-        raise ValueError(f"output_dim must be from 1 to x's width, {width}. Got: {components}")
+    if components is not None:
+        if components < 1:
+            raise ValueError(f"output_dim must be positive. Got: {components}")
+        components = min(components, width or components)
     return recording.analyze(Covariance(width, tf.as_dtype(dtype), components), values=x)
 
 
@@ -84,6 +86,6 @@ def covariance(x: tf.Tensor, dtype: tf.DType, name: str | None = None) -> tf.Ten
 
 @recording.public_analyzer
 def pca(x: tf.Tensor, output_dim: int, dtype: tf.DType, name: str | None = None) -> tf.Tensor:
-    """Returns `[width, output_dim]` orthonormal directions, by falling variance."""
+    """Returns up to `output_dim` orthonormal directions as columns, by falling variance."""
     with recording.scope(name, "pca"):
         return _analyze(x, dtype, x.shape[1] if output_dim is None else output_dim)["components"]

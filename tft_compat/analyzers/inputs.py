@@ -4,48 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tft_compat.analyzers.alignment import aligned
 from tft_compat.analyzers.layout import Layout, bits_per_axis
 from tft_compat.core import tables
 from tft_compat.core.recording import Result
-from tft_compat.core.tensors import is_composite, row_ids, values_of, with_values
-
-
-def aligned(x: Any, other: Any, what: str) -> tf.Tensor | None:
-    """Returns keys, weights or labels with one item for each value, or each row, of x's values."""
-    if other is None:
-        return None
-    if not is_composite(x):
-        if is_composite(other):
-            raise ValueError(f"A dense x needs dense {what}. Got: {type(other).__name__}")
-        other, shape = tf.convert_to_tensor(other), values_of(x).shape
-        while (other.shape.rank or 0) > 1 and other.shape[-1] == 1:
-            other = tf.squeeze(other, -1)
-        if other.shape.rank and not shape[: other.shape.rank].is_compatible_with(other.shape):
-            raise ValueError(f"The {what} of shape {other.shape} do not fit x of shape {shape}.")
-        return other
-    if not is_composite(other):
-        other = tf.convert_to_tensor(other)
-        if isinstance(x, tf.SparseTensor) and other.shape[1:].num_elements() != 1:
-            return tf.gather_nd(other, x.indices) if other.shape.rank else other
-        return tf.gather(tf.reshape(other, [-1]), row_ids(x))
-    if type(x) is not type(other):
-        raise ValueError(f"x is a {type(x).__name__}, but its {what} are a {type(other).__name__}.")
-    if isinstance(x, tf.RaggedTensor):
-        ours, theirs = x.nested_row_splits, other.nested_row_splits
-    else:
-        shared = None if x.shape.rank == other.shape.rank else 1
-        ours, theirs = [x.indices[:, :shared]], [other.indices[:, :shared]]
-    message = f"x and its {what} must have values at the same positions"
-    checks = [
-        tf.debugging.Assert(_same(a, b), [message]) for a, b in zip(ours, theirs, strict=True)
-    ]
-    with tf.control_dependencies(checks):
-        return tf.identity(values_of(other))
-
-
-def _same(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-    equal = tf.raw_ops.Equal(x=a, y=tf.cast(b, a.dtype), incompatible_shape_error=False)
-    return tf.reduce_all(equal) & tf.equal(tf.size(a), tf.size(b))
+from tft_compat.core.tensors import is_composite, values_of, with_values
 
 
 def _instance_shape(x: Any) -> tuple[int | None, ...]:
@@ -71,7 +34,12 @@ class Pooled:
     """
 
     def __init__(
-        self, x: Any, elementwise: bool, key: Any = None, for_lookup: bool = False
+        self,
+        x: Any,
+        elementwise: bool,
+        key: Any = None,
+        for_lookup: bool = False,
+        keys_by_value: bool = False,
     ) -> None:
         self.values = values_of(x)
         dtype = self.values.dtype
@@ -82,7 +50,9 @@ class Pooled:
         shape = _instance_shape(x if is_composite(x) else self.values) if elementwise else None
         if not (shape and is_composite(x)):
             if key is not None:
-                self.inputs["keys"] = self._keys(x, key, elementwise)
+                self.inputs["keys"] = self._keys(
+                    aligned(x, key, "keys", keys_by_value), elementwise
+                )
             self.layout = Layout(
                 dtype, shape, False, None if key is None else self.inputs["keys"].dtype
             )
@@ -97,8 +67,8 @@ class Pooled:
                 Layout(dtype, key_dtype=tf.int64) if for_lookup else Layout(dtype, shape, True)
             )
 
-    def _keys(self, x: Any, key: Any, elementwise: bool) -> tf.Tensor:
-        keys = tables.as_key_type(aligned(x, key, "keys"))
+    def _keys(self, key: Any, elementwise: bool) -> tf.Tensor:
+        keys = tables.as_key_type(key)
         if None in (keys.shape.rank, self.values.shape.rank):
             raise ValueError("Statistics per key need tensors of known rank. Use set_shape.")
         if elementwise and keys.shape.rank != 1:

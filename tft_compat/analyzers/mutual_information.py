@@ -1,6 +1,7 @@
 """Scores tokens by what they tell about a label."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -53,27 +54,43 @@ def _expected_information(token: np.ndarray, label: float, total: float) -> np.n
 
 
 def scores(
-    keys: pa.Array, labels: np.ndarray, weights: np.ndarray, adjusted: bool, min_diff: float | None
+    keys: pa.Array,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    label_totals: Mapping[int, float] | None,
+    adjusted: bool,
+    min_diff: float | None,
 ) -> tuple[pa.Array, np.ndarray]:
-    """Returns the distinct tokens and their scores, given the weight of each token and label."""
+    """Returns the distinct tokens and their scores, given the weight of each token and label.
+
+    A label's total is that of its tokens, unless `label_totals` can hold each token's count.
+    """
     order = np.argsort(labels, kind="stable")
     tokens, labels, weights = Groups.by(keys.take(order)), labels[order], weights[order]
-    token_weight, total = tokens.sum(weights), math.fsum(weights)
+    found, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
+    spans = dict(zip(found.tolist(), map(slice, starts, starts + sizes), strict=True))
+    token_weight = tokens.sum(weights)
+    if label_totals and token_weight.max(initial=0) > sum(label_totals.values()):
+        label_totals = None
+    total = math.fsum(label_totals.values() if label_totals else weights)
+    label_totals = label_totals or {
+        label: math.fsum(weights[span]) for label, span in spans.items()
+    }
     if min_diff is None:
         min_diff = calculate_recommended_min_diff_from_avg(total)
-    score = np.zeros(tokens.count)
-    starts = np.flatnonzero(np.diff(labels)) + 1
-    for ids, weight in zip(
-        np.split(np.asarray(tokens.ids), starts), np.split(weights, starts), strict=True
-    ):
-        label_weight = math.fsum(weight)
+    score, ids = np.zeros(tokens.count), np.asarray(tokens.ids)
+    # A token that is as common as rows are tells nothing of them.
+    telling = token_weight < total
+    weight = token_weight[telling]
+    for label, label_weight in sorted(label_totals.items()):
         if label_weight > 0:
-            together = np.bincount(ids, weight, tokens.count)
-            together = np.clip(together, _FLOOR * token_weight, (1 - _FLOOR) * token_weight)
-            term = _information(together, token_weight, label_weight, total)
+            span = spans.get(label, slice(0))
+            together = np.bincount(ids[span], weights[span], tokens.count)[telling]
+            together = np.clip(together, _FLOOR * weight, (1 - _FLOOR) * weight)
+            term = _information(together, weight, label_weight, total)
             if adjusted:
-                term -= _expected_information(token_weight, label_weight, total)
-            surprise = np.abs(together - token_weight * label_weight / total)
-            score += np.where(surprise < min_diff, 0, term)
+                term -= _expected_information(weight, label_weight, total)
+            surprise = np.abs(together - weight * label_weight / total)
+            score[telling] += np.where(surprise < min_diff, 0, term)
     # Equal scores must tie, though their terms were added in another order.
-    return tokens.keys, np.round(np.where(token_weight == total, 0, score), 10) + 0.0
+    return tokens.keys, np.round(score, 10) + 0.0

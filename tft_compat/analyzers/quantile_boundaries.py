@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tft_compat.analyzers.alignment import aligned
 from tft_compat.analyzers.distribution import Distribution
-from tft_compat.analyzers.inputs import Pooled, aligned
+from tft_compat.analyzers.inputs import Pooled
 from tft_compat.core import recording
 from tft_compat.core.analyzer import Output, State, finish_only
 from tft_compat.legacy import arguments
@@ -60,7 +61,9 @@ def analyze(
     if not epsilon >= 0:
         raise ValueError(f"epsilon must not be negative. Got: {epsilon}")
     analyzer = Quantiles(pool.layout, float(epsilon), int(num_buckets))
-    return recording.analyze(analyzer, weights=aligned(x, weights, "weights"), **pool.inputs)
+    return recording.analyze(
+        analyzer, weights=aligned(x, weights, "weights", by_value=True), **pool.inputs
+    )
 
 
 @arguments.always_num_quantiles

@@ -16,7 +16,11 @@ from tft_compat.core.analyzer import Analyzer, Column, State
 
 @dataclasses.dataclass(frozen=True)
 class TokenCounts(Analyzer):
-    """Keeps the exact total weight of each token, or of each token and label."""
+    """Keeps the exact total weight of each token, or of each token and label.
+
+    Where a label stands for a row of several tokens, a state also has `rows_keys` and
+    `rows_weight`: how many rows have each label.
+    """
 
     token_dtype: tf.DType
     labelled: bool
@@ -31,6 +35,7 @@ class TokenCounts(Analyzer):
         weights: np.ndarray | None = None,
         labels: np.ndarray | None = None,
         counts: np.ndarray | None = None,
+        row_labels: np.ndarray | None = None,
     ) -> State:
         """With `counts`, the tokens are already distinct."""
         if weights is None and labels is None:
@@ -45,13 +50,16 @@ class TokenCounts(Analyzer):
             bad = weights[~np.isfinite(weights)][0]
             raise ValueError(f"A vocabulary's weights must be finite. Got: {bad}")
         labels = None if labels is None else spread(labels, len(keys), "labels").astype(np.int64)
-        return _totals(keys, labels, exact.parts(weights))
+        state = _totals(keys, labels, exact.parts(weights))
+        if row_labels is not None:
+            state |= _row_totals(groups.as_keys(row_labels), np.ones((row_labels.size, 1)))
+        return state
 
     def merge(self, states: Sequence[State]) -> State:
         if len(states) == 1:
             return states[0]
         joined = self.combine(states)
-        return _totals(joined["keys"], joined.get("label"), joined["weight"])
+        return joined | _totals(joined["keys"], joined.get("label"), joined["weight"])
 
     def combine(self, shards: Sequence[State]) -> State:
         joined = {
@@ -60,10 +68,17 @@ class TokenCounts(Analyzer):
         }
         if self.labelled:
             joined["label"] = np.concatenate([state["label"] for state in shards])
+        if counted := [state for state in shards if "rows_keys" in state]:
+            joined |= _row_totals(
+                pa.concat_arrays([state["rows_keys"] for state in counted]),
+                exact.concatenate([state["rows_weight"] for state in counted]),
+            )
         return joined
 
     def split(self, state: State, shards: int) -> Sequence[State]:
-        return groups.split_by_key(state, shards)
+        rows = {name: x for name, x in state.items() if name.startswith("rows_")}
+        first, *others = groups.split_by_key({k: state[k] for k in state if k not in rows}, shards)
+        return [first | rows, *others]
 
 
 def unweighted(tokens: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -89,6 +104,17 @@ def _totals(keys: pa.Array, labels: np.ndarray | None, weights: np.ndarray) -> S
         "label": classes.keys.to_numpy()[label],
         "weight": exact.group_sums(pairs, weights),
     }
+
+
+def _row_totals(labels: pa.Array, weights: np.ndarray) -> State:
+    return {f"rows_{name}": x for name, x in _totals(labels, None, weights).items()}
+
+
+def rows_by_label(state: State) -> dict[int, float] | None:
+    if "rows_keys" not in state:
+        return None
+    counts = exact.rounded(state["rows_weight"]).tolist()
+    return dict(zip(state["rows_keys"].to_pylist(), counts, strict=True))
 
 
 def weights_of(state: State) -> np.ndarray:

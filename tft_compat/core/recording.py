@@ -100,8 +100,8 @@ class Result:
 class Annotations:
     """Facts about tensors, by tensor name. A number is an int, or the name of a tensor."""
 
-    # Categorical values lie in `minimum` to `max(size + extra - 1, at_least)`.
-    domains: dict[str, tuple[int, int | str, int, int | None]] = dataclasses.field(
+    # The `size`, `extra` and `default` of categorical values; see `annotators.set_domain`.
+    domains: dict[str, tuple[int | str, int, int | str | None]] = dataclasses.field(
         default_factory=dict
     )
     # By the name of a SparseTensor's values: its shape without the batch, or None for any.
@@ -117,10 +117,13 @@ class Recording:
         self.tracer = tracer
         self.results = results
         self.temp_dir = temp_dir
+        self.inputs: list[Any] = []
         self.calls: dict[str, Call] = {}
         self.annotations = Annotations()
         self.files: dict[str, Result] = {}
         self.vocabularies: dict[str, Result] = {}
+        # The tensors that each vocabulary was asked of.
+        self.sources: dict[str, list[Any]] = {}
         self.exposed: list[tuple[tf.Tensor, Result]] = []
         self.in_public_call = False
 
@@ -157,8 +160,8 @@ class Recording:
             filename = output.filename if isinstance(output, FileOutput) else None
             if filename and self.files.setdefault(filename, result) is not result:
                 raise ValueError(
-                    f"Two analyzers would write the file {filename!r}. Give them names that "
-                    "differ in more than punctuation."
+                    f"Two analyzers would write the file {filename!r}. Give each its own name. "
+                    "Names that differ only in punctuation count as one."
                 )
         return result
 

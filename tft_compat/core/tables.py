@@ -57,8 +57,8 @@ def file_table(path: Any, dtype: tf.DType, file_format: str, has_scores: bool) -
     return recording.current().tracer.table(dtype, path, fill)
 
 
-def find(handle: tf.Tensor, keys: tf.Tensor, default: int = -1) -> tf.Tensor:
-    default_value = tf.constant(default, tf.int64)
+def find(handle: tf.Tensor, keys: tf.Tensor, default: Any = -1) -> tf.Tensor:
+    default_value = tf.convert_to_tensor(default, tf.int64)
     ids = tf.raw_ops.LookupTableFindV2(table_handle=handle, keys=keys, default_value=default_value)
     ids.set_shape(keys.shape)
     return ids

@@ -67,6 +67,7 @@ def trace(
     as_written = GraphDef()
 
     def recorded(inputs: dict[str, Any]) -> dict[str, Any]:
+        recording.inputs = list(inputs.values())
         with recording.active():
             outputs = _checked(fn(inputs), recording)
         values.update({name: values_of(value).name for name, value in outputs.items()})

@@ -49,7 +49,7 @@ def apply_buckets(x: Any, bucket_boundaries: Any, name: str | None = None) -> An
         boundaries = _boundaries(bucket_boundaries, values)
         ids = _shaped_like(_search(boundaries, tf.reshape(values, [1, -1])), values)
         count = boundaries.shape[1]
-        annotators.set_domain(ids, 0, tf.size(boundaries) if count is None else count, 1)
+        annotators.set_domain(ids, tf.size(boundaries) if count is None else count, 1)
         return with_values(x, ids)
 
 
@@ -104,7 +104,7 @@ def bucketize_per_key(
 ) -> Any:
     """Like `bucketize` within each key. The values of an unseen key get -1."""
     with recording.scope(name, "bucketize_per_key"):
-        pool = Pooled(x, False, key, for_lookup=True)
+        pool = Pooled(x, False, key, for_lookup=True, keys_by_value=True)
         result = _quantiles(pool, x, num_buckets, epsilon, weights)
         rows = tf.reshape(pool.rows(result), [-1])
         axis = pool.inputs["keys"].shape.rank
@@ -114,7 +114,7 @@ def bucketize_per_key(
         values = tf.reshape(pool.values, [tf.size(rows), width])
         ids = _search(tf.gather(result["boundaries"], rows), values)
         ids = _shaped_like(tf.where(rows[:, None] > 0, ids, -1), pool.values)
-        annotators.set_domain(ids, 0, num_buckets)
+        annotators.set_domain(ids, num_buckets)
         return with_values(x, ids)
 
 

@@ -22,7 +22,7 @@ def estimated_probability_density(
             raise NotImplementedError("estimated_probability_density needs a dense x.")
         x = tf.convert_to_tensor(x)
         if categorical:
-            keys = counts.float_keys(x) if x.dtype.is_floating else tables.as_key_type(x)
+            keys = counts.as_keys(x)
             result = counts.count_keys(keys)
             totals = tf.cast(tf.pad(result["counts"], [[1, 0]]), tf.float64)
             bins, width = tables.index_in(result.source("keys"), keys) + 1, 1.0

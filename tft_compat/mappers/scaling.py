@@ -138,6 +138,9 @@ def scale_to_z_score_per_key(
     with recording.scope(name, "scale_to_z_score_per_key"):
         if key is None:
             raise ValueError("key is None. Call scale_to_z_score instead.")
+        if key_vocabulary_filename is not None:
+            # Quirk, pinned by test_a_key_file_makes_z_scores_float32.
+            output_dtype = output_dtype or tf.float32
         return _to_z_score(x, key, elementwise, key_vocabulary_filename, output_dtype)
 
 

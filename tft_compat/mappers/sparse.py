@@ -53,6 +53,8 @@ def sparse_tensor_to_dense_with_shape(
 def deduplicate_tensor_per_row(input_tensor: Any, name: str | None = None) -> tf.SparseTensor:
     """Returns the distinct values of each row, in order of first appearance."""
     with recording.scope(name, "deduplicate_per_row"):
+        if isinstance(input_tensor, tf.RaggedTensor):
+            input_tensor = input_tensor.to_sparse()
         if isinstance(input_tensor, tf.SparseTensor):
             input_tensor.shape.with_rank_at_most(2)
             rows, values = input_tensor.indices[:, 0], input_tensor.values

@@ -36,9 +36,9 @@ def _lookup(
 
 def _annotated(x: Any, size: Any, default_value: int, num_oov_buckets: int) -> Any:
     if num_oov_buckets > 0:
-        annotators.set_domain(values_of(x), 0, size, num_oov_buckets)
+        annotators.set_domain(values_of(x), size, num_oov_buckets)
     else:
-        annotators.set_domain(values_of(x), min(0, default_value), size, 0, default_value)
+        annotators.set_domain(values_of(x), size, 0, default_value)
     return x
 
 

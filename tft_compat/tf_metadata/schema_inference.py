@@ -44,12 +44,11 @@ def infer_schema(trace: Trace, final: bool) -> schema_pb2.Schema:
             specs[name] = _sparse(name, spec.dtype, sizes)
         if values in annotations.domains and spec.dtype == tf.int64:
             domains[name] = schema_pb2.IntDomain(is_categorical=True)
-            minimum, size, extra, at_least = annotations.domains[values]
-            if final and (known := resolve(size)) is not None:
-                domains[name].min = minimum
-                domains[name].max = max(
-                    known + extra - 1, minimum if at_least is None else at_least
-                )
+            named_size, extra, named_default = annotations.domains[values]
+            size, default = resolve(named_size), resolve(named_default or 0)
+            if final and size is not None and default is not None:
+                domains[name].min = min(0, default)
+                domains[name].max = max(size + extra - 1, default)
     return schema_utils.schema_from_feature_spec(specs, domains)
 
 
@@ -58,7 +57,7 @@ def _evaluated(trace: Trace) -> dict[str, int]:
     annotations = trace.plan.annotations
     named: list[Any] = []
     for values in trace.plan.values.values():
-        named += annotations.domains.get(values, ())[1:2]
+        named += annotations.domains.get(values, ())
         named += annotations.sparse_shapes.get(values) or []
     numbers, computed = {}, []
     for name in {name for name in named if isinstance(name, str)}:

@@ -7,6 +7,7 @@ import apache_beam as beam
 
 from tft_compat.beam.embedded import EmbeddableTransform
 from tft_compat.beam.tft_beam_io import beam_metadata_io
+from tft_compat.core import files
 from tft_compat.saved import directory, loading
 from tft_compat.tf_metadata import metadata_io
 
@@ -47,7 +48,9 @@ class ReadTransformFn(EmbeddableTransform):
         )
         model_dir = directory.locate(self._path, TRANSFORM_FN_DIR)
         # Now, since WriteTransformFn would put a damaged one in place of a good one unread.
-        loading.read_intact_model(model_dir)
+        # A caller that only wants the schema may have no model.
+        if files.listed(model_dir):
+            loading.read_intact_model(model_dir)
         path = loading.TrustedPath(model_dir) if self._allow_pickle else model_dir
         start = begin.pipeline | "Once" >> beam.Impulse()
         return start | "Path" >> beam.Map(lambda _: path), metadata
