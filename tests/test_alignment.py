@@ -110,3 +110,23 @@ def test_buckets_take_a_key_for_each_value(v1):
 def test_items_that_do_not_line_up_are_refused(v1, call, message):
     with pytest.raises((ValueError, RuntimeError), match=message):
         run(lambda f: {"out": call(f)}, SPEC, ROWS[:3], v1)
+
+
+def test_requests_need_no_weights_or_labels(tmp_path, v1):
+    def fn(f):
+        # Only the check of these weights reads `w`.
+        waits = tf.zeros([tf.size(f["w"]) * 0], tf.int64)
+        shaped = tf.SparseTensor(
+            f["s"].indices + tf.reduce_sum(waits), f["s"].values, f["s"].dense_shape
+        )
+        return {
+            "flat": tft.compute_and_apply_vocabulary(f["s"], weights=f["each"].values),
+            "same": tft.compute_and_apply_vocabulary(f["s"], weights=f["each"]),
+            "labels": tft.compute_and_apply_vocabulary(f["s"], labels=f["listed"]),
+            "shaped": tft.compute_and_apply_vocabulary(shaped, weights=f["each"]),
+        }
+
+    run(fn, SPEC, ROWS, v1, out=tmp_path)
+    request = {"s": [["c", "new"]], "each": [[]], "listed": [[]], "w": [0]}
+    served = tft.TFTransformOutput(tmp_path).transform_raw_features(request)
+    assert [ids.values.numpy().tolist() for ids in served.values()] == [[0, -1]] * 4

@@ -1,5 +1,6 @@
 """Lines keys, weights and labels up with the values of the tensor that they describe."""
 
+import contextlib
 from typing import Any
 
 import tensorflow as tf
@@ -43,10 +44,7 @@ def aligned(x: Any, other: Any, what: str, by_value: bool = False) -> tf.Tensor 
         shared = None if x.shape.rank == other.shape.rank else 1
         ours, theirs = [x.indices[:, :shared]], [other.indices[:, :shared]]
     message = f"x and its {what} must have values at the same positions"
-    checks = [
-        tf.debugging.Assert(_same(a, b), [message]) for a, b in zip(ours, theirs, strict=True)
-    ]
-    with tf.control_dependencies(checks):
+    with _checking(what, list(map(_same, ours, theirs)), message):
         return tf.identity(values_of(other))
 
 
@@ -63,8 +61,14 @@ def _row_count(x: Any) -> tf.Tensor:
 
 def _checking_length(other: tf.Tensor, length: tf.Tensor, what: str, each: str) -> Any:
     fits = tf.equal(tf.size(other, tf.int64), tf.cast(length, tf.int64))
-    message = f"The {what} must have one item for each {each}"
-    return tf.control_dependencies([tf.debugging.Assert(fits, [message])])
+    return _checking(what, [fits], f"The {what} must have one item for each {each}")
+
+
+def _checking(what: str, conditions: list[tf.Tensor], message: str) -> Any:
+    # A tf.function runs every assert, and a request need not have weights or labels.
+    if what != "keys" and recording.current().has_result():
+        return contextlib.nullcontext()
+    return tf.control_dependencies([tf.debugging.Assert(x, [message]) for x in conditions])
 
 
 def _same(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
@@ -77,5 +81,5 @@ def one_a_row(labels: tf.SparseTensor) -> tf.Tensor:
     """Returns the values of a VarLen feature that has exactly one in each row."""
     each_row = _same(labels.indices[:, 0], tf.range(labels.dense_shape[0]))
     message = "Sparse labels must have exactly one value in each row"
-    with tf.control_dependencies([tf.debugging.Assert(each_row, [message])]):
+    with _checking("labels", [each_row], message):
         return tf.identity(labels.values)

@@ -139,6 +139,10 @@ class Recording:
         """Whether a tensor is in the traced graph itself, and not in a function that it calls."""
         return tf.is_symbolic_tensor(tensor) and tensor.graph is self.tracer.graph
 
+    def has_result(self) -> bool:
+        """Whether the analyzer that the present name scope names has run."""
+        return tf.compat.v1.get_default_graph().get_name_scope() in self.results
+
     def analyze(self, analyzer: Analyzer | ExternalAnalyzer, **inputs: Any) -> Result:
         graph = self.tracer.graph
         scope = tf.compat.v1.get_default_graph().get_name_scope() or "analyzer"

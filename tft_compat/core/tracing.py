@@ -139,12 +139,15 @@ def check_outputs(traced: Trace) -> None:
 
 def check_same_analyzers(first: Plan, again: Plan) -> None:
     """Refuses a second trace whose analyzers differ: it would get other analyzers' results."""
-    before, after = (
-        {name: (type(call.analyzer), call.columns) for name, call in plan.calls.items()}
-        for plan in (first, again)
-    )
-    if before != after:
-        changed = sorted(n for n in before.keys() | after.keys() if before.get(n) != after.get(n))
+
+    def is_same(name: str) -> bool:
+        before, after = first.calls.get(name), again.calls.get(name)
+        if before is None or after is None or type(before.analyzer) is not type(after.analyzer):
+            return False
+        # One that has run no longer reads the features that only its checks needed.
+        return set(after.columns) <= set(before.columns)
+
+    if changed := sorted(name for name in {*first.calls, *again.calls} if not is_same(name)):
         raise RuntimeError(
             f"The order of analyzers in the preprocessing_fn appears to be non-deterministic: "
             f"{changed[:5]} changed between two calls. Iterate in a fixed order (not over a set), "
