@@ -16,9 +16,8 @@ def test_worker_processes_give_the_same_bytes_and_exit_cleanly(tmp_path):
     scratch = tmp_path / "system_temp"
     scratch.mkdir()
     script = pathlib.Path(__file__).with_name("on_workers.py")
-    subprocess.run(
-        [sys.executable, script, tmp_path], check=True, env=os.environ | {"TMPDIR": str(scratch)}
-    )
+    environment = os.environ | {"TMPDIR": str(scratch), "PYTHONDONTWRITEBYTECODE": ""}
+    subprocess.run([sys.executable, script, tmp_path], check=True, env=environment)
 
     def records(name):
         paths = list(map(str, tmp_path.glob(f"{name}-*")))

@@ -1,15 +1,20 @@
 """Writes a concrete function as an object-based SavedModel."""
 
+import contextlib
 import keyword
 import os
 import re
-from collections.abc import Iterable, Mapping
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from tft_compat_v2 import internals
+
+_BYTECODE_LOCK = threading.RLock()
 
 
 def write(
@@ -22,9 +27,21 @@ def write(
         setattr(module, name, list(getattr(root, name)))
     module.transform_fn = function
     arguments = _argument_names(_flat(function.structured_input_signature[0][0]))
-    tf.saved_model.save(module, path, _serving_signature(function, arguments), options)
+    with _leaving_no_bytecode():
+        tf.saved_model.save(module, path, _serving_signature(function, arguments), options)
     if any(name != key for name, key in arguments.items()):
         _restore_names(path, arguments)
+
+
+@contextlib.contextmanager
+def _leaving_no_bytecode() -> Iterator[None]:
+    """Saving has AutoGraph import a temporary file, whose bytecode it never removes."""
+    with _BYTECODE_LOCK:
+        before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        try:
+            yield
+        finally:
+            sys.dont_write_bytecode = before
 
 
 def _flat(features: Mapping[str, Any]) -> dict[str, Any]:
