@@ -1,5 +1,6 @@
 """The first phase of an analysis, taken from a cache for each dataset that has one."""
 
+import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -53,7 +54,8 @@ class _CachedPhase:
         # Analyzers that differ only in how they finish share an entry.
         self.calls: dict[bytes, list[Call]] = {}
         for call in filter(_is_cacheable, analysis.calls(0)):
-            key = cache_types.make_cache_entry_key(fingerprints.of(call))
+            digest, unseen = fingerprints.of(call)
+            key = cache_types.make_cache_entry_key(uuid.uuid4().hex if unseen else digest)
             self.calls.setdefault(key, []).append(call)
         self.pairs: list[beam.PCollection] = []
 
