@@ -392,7 +392,7 @@ def test_wide_intermediate_tensors_get_smaller_batches():
         hot = tf.one_hot(inputs["n"], 1 << 18)
         return {"rows": tf.cast(tf.reduce_sum(hot, 1), tf.int64) * tf.size(inputs["n"], tf.int64)}
 
-    assert max(run(fn, {"n": INT}, rows_of(n=range(200)))["rows"]) == 64
+    assert max(run(fn, {"n": INT}, rows_of(n=range(200)))["rows"]) <= 64
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ class Program:
         feeds: Sequence[str],
         fetches: Sequence[str],
         setup: Sequence[str],
-    ) -> Callable[..., list[Any]]:
+    ) -> tuple[Callable[..., list[Any]], tf.Graph]:
         with tf.Graph().as_default() as graph:
             tf.graph_util.import_graph_def(graph_def, name="")
         config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
@@ -107,7 +107,7 @@ class Program:
         if setup:
             session.run(list(setup))
         run: Callable[..., list[Any]] = session.make_callable(list(fetches), list(feeds))
-        return run
+        return run, graph
 
     def export(
         self, path: str, options: tf.saved_model.SaveOptions | None = None, as_text: bool = False

@@ -56,7 +56,7 @@ class Program:
         feeds: Sequence[str],
         fetches: Sequence[str],
         setup: Sequence[str],
-    ) -> Callable[..., list[Any]]:
+    ) -> tuple[Callable[..., list[Any]], tf.Graph]:
         tensors = map(self.graph.get_tensor_by_name, feeds)
         specs = {tensor.name: tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors}
         with internals.eager_mode():
@@ -68,7 +68,7 @@ class Program:
                 results = function(*map(tf.convert_to_tensor, arrays, dtypes))
                 return [result.numpy() for result in results]
 
-        return run
+        return run, function.graph
 
     def export(self, path: str, options: tf.saved_model.SaveOptions | None = None) -> None:
         with internals.eager_mode():

@@ -8,7 +8,7 @@ import apache_beam as beam
 import numpy as np
 
 from tft_compat.analyzers.custom import CacheablePTransformAnalyzer
-from tft_compat.beam import exporting, external, phases
+from tft_compat.beam import exporting, external, phases, windows
 from tft_compat.beam.context import Context
 from tft_compat.beam.datasets import InputFormat
 from tft_compat.beam.job import Job
@@ -20,13 +20,6 @@ from tft_compat.tf_metadata import schema_inference
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 
 TransformFn = tuple[beam.PCollection, BeamDatasetMetadata]
-
-
-def _one_window(batches: beam.PCollection, label: str) -> beam.PCollection:
-    """An analyzer covers the whole dataset, however that is windowed."""
-    if batches.windowing.is_default():
-        return batches
-    return batches | f"{label}/OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
 
 
 class Analysis:
@@ -50,7 +43,7 @@ class Analysis:
         phase = calls[0].phase
         step = phases.Reduce(self.job, phase, [call.name for call in calls])
         reduce = beam.ParDo(step, *self._side_inputs(phase))
-        return _one_window(batches, label) | f"{label}/Reduce" >> reduce.with_output_types(
+        return windows.as_one(batches, label) | f"{label}/Reduce" >> reduce.with_output_types(
             phases.SHARD_TYPE
         )
 
@@ -59,7 +52,7 @@ class Analysis:
         step = phases.Tensors(self.job, call.phase, [call.name])
         arrays = beam.typehints.Tuple[(np.ndarray,) * len(call.inputs)]
         tensors = beam.ParDo(step, *self._side_inputs(call.phase)).with_output_types(arrays)
-        return _one_window(batches, label) | f"{label}/Tensors" >> tensors
+        return windows.as_one(batches, label) | f"{label}/Tensors" >> tensors
 
     def apply(self, data: beam.PCollection, ptransform: beam.PTransform, label: str) -> Any:
         return external.apply(data, ptransform, label, self.job.temp_dir)

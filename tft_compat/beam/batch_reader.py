@@ -56,6 +56,10 @@ class BatchReader:
                 others.update(self._sources[name])
         return {name: size for name, size in dense.items() if name not in others}
 
+    def columns_of(self, names: Iterable[str]) -> set[str]:
+        """Returns the columns that the named features are read from."""
+        return {key for name in names for key in self._sources[name]}
+
     def conformed(self, batch: pa.RecordBatch, names: Iterable[str]) -> pa.RecordBatch:
         """Gives the named features' columns the config's types, which are those of the tensors."""
         columns, declared = batch.columns, self.config.arrow_schema

@@ -1,80 +1,113 @@
 """Gathers rows, or small record batches, into large ones. Each batch has a fixed cost."""
 
-from collections.abc import Iterator, Mapping
+import dataclasses
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
-from apache_beam.transforms.window import GlobalWindows
+from apache_beam.utils.windowed_value import WindowedValue
 
-from tft_compat.beam import common
+from tft_compat.beam import common, windows
+from tft_compat.beam.dict_meter import MAX_BYTES, MAX_ROWS, DictMeter
 from tft_compat.coders.instances import InstancesToArrow
 from tft_compat.core import list_arrays
 
-_TARGET_BYTES = 16 << 20
-_COLUMN_BYTES = 2 << 20
-_TARGET_ROWS = 1 << 16
-# Dicts take far more memory than their values do.
-_TARGET_DICT_BYTES = 4 << 20
-_FIRST_DICT_ROWS = 256
+
+@dataclasses.dataclass
+class _Group:
+    """The elements of one window and pane that wait to make up a batch, and their timestamps."""
+
+    first: WindowedValue
+    elements: list[Any] = dataclasses.field(default_factory=list)
+    micros: list[int] = dataclasses.field(default_factory=list)
 
 
 class _Gather(beam.DoFn):
-    def __init__(self, stage: str, dense: Mapping[str, int]) -> None:
-        self._stage, self._dense = stage, dense
+    """Holds elements until there are enough, in all windows together, or the bundle ends."""
+
+    def __init__(self, stage: str, dense: Mapping[str, int], is_windowed: bool) -> None:
+        self._stage, self._dense, self._is_windowed = stage, dense, is_windowed
 
     def start_bundle(self) -> None:
-        self._held: list[Any] = []
+        self._groups: dict[Hashable, _Group] = {}
 
-    def finish_bundle(self) -> Iterator[Any]:
-        if self._held:
-            yield GlobalWindows.windowed_value(self._release())
+    def finish_bundle(self) -> Iterator[WindowedValue]:
+        return self._release()
 
-    def _build(self, held: list[Any]) -> pa.RecordBatch:
+    def _hold(self, element: WindowedValue) -> None:
+        # Hashing a window takes longer than all else that is done for a row here.
+        key = (*element.windows, element.pane_info) if self._is_windowed else None
+        group = self._groups.get(key)
+        if group is None:
+            group = self._groups[key] = _Group(element)
+        group.elements.append(element.value)
+        group.micros.append(element.timestamp_micros)
+
+    def _build(self, group: _Group) -> tuple[pa.RecordBatch, list[int]]:
+        """Returns a group as one batch, and each row's timestamp or one for them all."""
         raise NotImplementedError
 
-    def _release(self) -> pa.RecordBatch:
-        held, self._held = self._held, []
-        batch = self._build(held)
+    def _release(self) -> Iterator[WindowedValue]:
+        for key in list(self._groups):
+            yield self._element(self._groups.pop(key))
+
+    def _element(self, group: _Group) -> WindowedValue:
+        batch, micros = self._build(group)
         common.count(f"{self._stage}_input_rows", batch.num_rows)
-        return _compacted(batch, self._dense)
+        return windows.stamped(_compacted(batch, self._dense), micros, group.first)
 
 
 class GatherDicts(_Gather):
     def __init__(
-        self, stage: str, dense: Mapping[str, int], converter: InstancesToArrow, size: int | None
+        self,
+        stage: str,
+        dense: Mapping[str, int],
+        is_windowed: bool,
+        converter: InstancesToArrow,
+        meter: DictMeter,
     ) -> None:
-        super().__init__(stage, dense)
-        self._converter = converter
-        self._fixed = size is not None
-        self._size = size or _FIRST_DICT_ROWS
+        super().__init__(stage, dense, is_windowed)
+        self._converter, self._meter = converter, meter
+
+    def start_bundle(self) -> None:
+        super().start_bundle()
+        self._meter.reset()
 
     @beam.typehints.no_annotations
-    def process(self, row: Any) -> list[pa.RecordBatch] | None:
-        self._held.append(row)
-        return [self._release()] if len(self._held) >= self._size else None
+    def process(
+        self, row: Any, element: WindowedValue = beam.DoFn.WindowedValueParam
+    ) -> Iterator[WindowedValue] | None:
+        self._hold(element)
+        return self._release() if self._meter.is_full_with(row) else None
 
-    def _build(self, held: list[Any]) -> pa.RecordBatch:
-        batch = self._converter.convert(held)
-        nbytes = batch.nbytes
-        common.count(f"{self._stage}_input_bytes", nbytes)
-        if not self._fixed:
-            self._size = max(1, min(_TARGET_ROWS, _TARGET_DICT_BYTES * len(held) // max(nbytes, 1)))
-        return batch
+    def _release(self) -> Iterator[WindowedValue]:
+        self._meter.reset()
+        return super()._release()
+
+    def _build(self, group: _Group) -> tuple[pa.RecordBatch, list[int]]:
+        batch = self._converter.convert(group.elements)
+        common.count(f"{self._stage}_input_bytes", batch.nbytes)
+        return batch, group.micros
 
 
 class GatherBatches(_Gather):
-    def __init__(self, stage: str, dense: Mapping[str, int], size: int | None) -> None:
-        super().__init__(stage, dense)
-        self._size = size or _TARGET_ROWS
+    def __init__(
+        self, stage: str, dense: Mapping[str, int], is_windowed: bool, size: int | None
+    ) -> None:
+        super().__init__(stage, dense, is_windowed)
+        self._size = size or MAX_ROWS
 
     def start_bundle(self) -> None:
         super().start_bundle()
         self._rows = self._bytes = 0
+        self._schema: pa.Schema | None = None
 
     @beam.typehints.no_annotations
-    def process(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    def process(
+        self, batch: pa.RecordBatch, element: WindowedValue = beam.DoFn.WindowedValueParam
+    ) -> Iterator[WindowedValue]:
         if not isinstance(batch, pa.RecordBatch):
             raise TypeError(
                 "With a TensorAdapterConfig, the data must be Arrow record batches. For dicts, "
@@ -82,26 +115,35 @@ class GatherBatches(_Gather):
             )
         nbytes = batch.nbytes
         common.count(f"{self._stage}_input_bytes", nbytes)
-        if self._held and (
-            self._rows + batch.num_rows > self._size or batch.schema != self._held[0].schema
-        ):
-            yield self._release()
-        if batch.num_rows:
-            self._held.append(batch)
-            self._rows += batch.num_rows
-            self._bytes += nbytes
-            if self._rows >= self._size or self._bytes >= _TARGET_BYTES:
-                yield self._release()
+        if not batch.num_rows:
+            return
+        is_too_large = self._rows + batch.num_rows > self._size or nbytes >= MAX_BYTES
+        if self._groups and (is_too_large or batch.schema != self._schema):
+            yield from self._release()
+        self._hold(element)
+        self._schema = batch.schema
+        self._rows += batch.num_rows
+        self._bytes += nbytes
+        if self._rows >= self._size or self._bytes >= MAX_BYTES:
+            yield from self._release()
 
-    def _build(self, held: list[Any]) -> pa.RecordBatch:
+    def _release(self) -> Iterator[WindowedValue]:
         self._rows = self._bytes = 0
-        if len(held) == 1 and held[0].get_total_buffer_size() < 2 * held[0].nbytes:
-            return held[0]
-        # A slice is copied too: Beam would pickle the whole of what it is a slice of.
-        columns = [
-            pa.concat_arrays(parts) for parts in zip(*(b.columns for b in held), strict=True)
-        ]
-        return pa.RecordBatch.from_arrays(columns, schema=held[0].schema)
+        return super()._release()
+
+    def _build(self, group: _Group) -> tuple[pa.RecordBatch, list[int]]:
+        micros = group.micros
+        if len(set(micros)) > 1:
+            micros = np.repeat(micros, [batch.num_rows for batch in group.elements]).tolist()
+        return _joined(group.elements), micros
+
+
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(batches) == 1 and batches[0].get_total_buffer_size() < 2 * batches[0].nbytes:
+        return batches[0]
+    # A slice is copied too: Beam would pickle the whole of what it is a slice of.
+    columns = [pa.concat_arrays(parts) for parts in zip(*(b.columns for b in batches), strict=True)]
+    return pa.RecordBatch.from_arrays(columns, schema=batches[0].schema)
 
 
 def _compacted(batch: pa.RecordBatch, dense: Mapping[str, int]) -> pa.RecordBatch:
@@ -122,12 +164,3 @@ def _without_repeats(strings: pa.Array) -> pa.Array:
         return strings
     indices = encoded.indices.to_numpy().astype(np.min_scalar_type(-len(encoded.dictionary)))
     return pa.DictionaryArray.from_arrays(indices, encoded.dictionary)
-
-
-def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
-    """Cuts a batch to at most `rows`, and further if a column is large: text grows when split."""
-    if batch.get_total_buffer_size() > _COLUMN_BYTES:
-        largest = max(column.nbytes for column in batch.columns)
-        rows = min(rows, -(-batch.num_rows // -(-largest // _COLUMN_BYTES)))
-    for start in range(0, batch.num_rows, rows):
-        yield batch if batch.num_rows <= rows else batch.slice(start, rows)

@@ -10,14 +10,13 @@ import tensorflow as tf
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
 
-from tft_compat.beam import batching
+from tft_compat.beam import batching, windows
 from tft_compat.beam.batch_reader import BatchReader
 from tft_compat.beam.context import Context
+from tft_compat.beam.dict_meter import DictMeter
 from tft_compat.beam.io.reader import reread
 from tft_compat.coders.instances import InstancesToArrow
 from tft_compat.tf_metadata import schema_utils
-
-_WINDOWED_ROWS = 1000
 
 
 class InputFormat:
@@ -47,24 +46,19 @@ class InputFormat:
     def batches(self, data: beam.PCollection, stage: str, label: str = "Batch") -> beam.PCollection:
         if not isinstance(data, beam.PCollection):
             raise TypeError(f"The data must be a PCollection or a list. Got: {type(data).__name__}")
-        if data.windowing.is_default():
-            dense = self.reader.dense_columns()
-            dense = {
-                name: size for name, size in dense.items() if name not in self.passthrough_keys
-            }
-            if self._schema is not None:
-                gather: beam.DoFn = batching.GatherDicts(
-                    stage, dense, self._converter, self.batch_size
-                )
-            else:
-                # A passthrough value may belong to its batch as a whole, so those stay apart.
-                size = 1 if self.passthrough_keys else self.batch_size
-                gather = batching.GatherBatches(stage, dense, size)
-            return data | label >> beam.ParDo(gather)
-        if self._schema is None:
-            return data
-        rows = data | label >> beam.BatchElements(1, self.batch_size or _WINDOWED_ROWS)
-        return rows | f"{label}ToArrow" >> beam.Map(self._converter.convert)
+        dense = self.reader.dense_columns()
+        dense = {name: size for name, size in dense.items() if name not in self.passthrough_keys}
+        is_windowed = not data.windowing.is_default()
+        if self._schema is not None:
+            meter = DictMeter(self._schema, self.batch_size)
+            gather: beam.DoFn = batching.GatherDicts(
+                stage, dense, is_windowed, self._converter, meter
+            )
+        else:
+            # A passthrough value may belong to its batch as a whole, so those stay apart.
+            size = 1 if self.passthrough_keys else self.batch_size
+            gather = batching.GatherBatches(stage, dense, is_windowed, size)
+        return windows.exploded(data, f"{label}EachWindow") | label >> beam.ParDo(gather)
 
     def passes(self, data: beam.PCollection) -> Iterator[beam.PCollection]:
         """Yields the batches for each pass. This library's readers read their files again."""

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tft_compat.beam import batching, threads
 from tft_compat.beam.batch_reader import BatchReader
+from tft_compat.beam.pacing import Pace
+from tft_compat.core import footprint, sizes
 from tft_compat.core.front_ends import Program
 from tft_compat.core.subgraph import Subgraph
 from tft_compat.core.wiring import Wiring
@@ -42,12 +43,14 @@ class Evaluator:
         self._runner = Subgraph(program, wiring, given).runner(computed)
         read = [*self._runner.feeds, *self._origins.values()]
         self._features = sorted({self._inputs[x][0] for x in read if x in self._inputs})
-        self._rows = batch_size or self._runner.max_rows
+        self._pace = Pace(footprint.of(self._runner.graph, self._runner.graph_def), batch_size)
 
     def __call__(self, batch: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, dict[str, Any]]]:
         """Yields each slice of the batch, and its tensors by name."""
-        pieces = list(batching.slices(self._reader.conformed(batch, self._features), self._rows))
-        return zip(pieces, threads.map_in_order(self._evaluate, pieces), strict=True)
+        batch = self._reader.conformed(batch, self._features)
+        columns = map(batch.column, self._reader.columns_of(self._features))
+        totals = sizes.largest_cells(columns, batch.num_rows)
+        return self._pace.map(self._evaluate, batch, totals)
 
     def _evaluate(self, batch: pa.RecordBatch) -> dict[str, Any]:
         features: dict[str, Sequence[np.ndarray]] = {}

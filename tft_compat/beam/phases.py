@@ -1,7 +1,6 @@
 """One pass over the data. An analyzer is a key in it, so its size never depends on how many."""
 
 import logging
-import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -80,19 +79,18 @@ class Reduce(_Phase):
                 yield from self._flush()
 
     def finish_bundle(self) -> Iterator[Any]:
-        return map(GlobalWindows.windowed_value, self._flush())
+        # Any earlier timestamp could be behind the watermark.
+        return map(GlobalWindows.windowed_value_at_end_of_window, self._flush())
 
     def _flush(self) -> Iterator[Shard]:
         while self._totals:
             name, total = self._totals.popitem()
             run = threads.map_in_order if total.nbytes > _THREADED_BYTES else map
             parts = total.parts()
-            if len(parts) == 1:
-                # Any shard will do, and a spread keeps many bundles from meeting on one worker.
-                yield (name, random.SystemRandom().randrange(SHARDS)), parts[0].total()
-                continue
             for number, state in enumerate(run(Accumulator.total, parts)):
-                if len(state["keys"]) or not number:
+                # A state without keys always goes to shard 0. If a bundle that ran again could
+                # choose another, a runner might count it twice or never.
+                if not number or len(state["keys"]):
                     yield (name, number), state
 
 

@@ -2,8 +2,9 @@
 
 import collections
 import concurrent.futures
+import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -13,14 +14,16 @@ U = TypeVar("U")
 _THREADS = min(2, os.cpu_count() or 1)
 
 
-def map_in_order(function: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+def map_in_order(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """Like `map`, but works a little ahead of its caller."""
-    if len(items) < 2:
-        yield from map(function, items)
+    remaining = iter(items)
+    first = list(itertools.islice(remaining, 2))
+    if len(first) < 2:
+        yield from map(function, first)
         return
     with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
         running: collections.deque[concurrent.futures.Future[U]] = collections.deque()
-        for item in items:
+        for item in itertools.chain(first, remaining):
             running.append(pool.submit(function, item))
             if len(running) > _THREADS:
                 yield running.popleft().result()

@@ -1,14 +1,16 @@
 """Applies a transform_fn to record batches, on the workers."""
 
-from collections.abc import Collection, Iterator
+import itertools
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
+from apache_beam.utils.windowed_value import WindowedValue
 
-from tft_compat.beam import common, passthrough, process_cache
+from tft_compat.beam import common, passthrough, process_cache, windows
 from tft_compat.beam.datasets import InputFormat
 from tft_compat.beam.evaluator import Evaluator
 from tft_compat.beam.packed import Packed
@@ -16,7 +18,7 @@ from tft_compat.beam.tft_beam_io.beam_metadata_io import BeamDatasetMetadata, fi
 from tft_compat.coders.features import Layout
 from tft_compat.coders.instances import arrow_to_instances
 from tft_compat.coders.tensors_to_arrow import TensorsToArrow
-from tft_compat.core import front_ends
+from tft_compat.core import front_ends, sizes
 from tft_compat.core.subgraph import feature_of, inputs_needed
 from tft_compat.core.wiring import Wiring
 from tft_compat.saved import loading
@@ -88,24 +90,78 @@ class _Transform(beam.DoFn):
         return self._source.cached(path, make)
 
     @beam.typehints.no_annotations
-    def process(self, batch: pa.RecordBatch, path: str, metadata: DatasetMetadata) -> Iterator[Any]:
+    def process(
+        self,
+        batch: pa.RecordBatch,
+        path: str,
+        metadata: DatasetMetadata,
+        element: WindowedValue = beam.DoFn.WindowedValueParam,
+    ) -> Iterator[Any]:
         transformer = self._transformer(path, metadata)
-        for piece, tensors in transformer.evaluator(batch):
-            output = transformer.to_arrow(tensors, check_left_aligned=not self._as_batches)
+        for piece, output in self._outputs(transformer, batch):
             common.count("transform_output_rows", output.num_rows)
             columns, constants = passthrough.split(piece, self._passthrough_keys, output)
+            micros = windows.timestamps(piece)
+            if micros is not None:
+                # Rows that changed in number came from input rows with one timestamp.
+                micros = np.resize(micros, output.num_rows)
             if self._as_batches:
-                if columns:
-                    names = [*output.schema.names, *columns]
-                    output = pa.RecordBatch.from_arrays([*output.columns, *columns.values()], names)
-                yield from ((half, constants) for half in _halves(output))
+                yield from _batches(output, columns, constants, micros, element)
                 continue
-            rows = arrow_to_instances(output, transformer.layout)
-            for key, column in (columns | constants).items():
-                cells = np.resize(column.to_numpy(zero_copy_only=False), len(rows))
-                for row, cell in zip(rows, cells, strict=True):
-                    row[key] = cell
-            yield from rows
+            rows = _dicts(output, transformer.layout, columns | constants)
+            if micros is None:
+                yield from rows
+            else:
+                yield from map(windows.at, rows, micros.tolist(), itertools.repeat(element))
+
+    def _outputs(
+        self, transformer: _Transformer, batch: pa.RecordBatch
+    ) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
+        """Yields slices and their outputs, such that each output row's timestamp is known."""
+        for piece, tensors in transformer.evaluator(batch):
+            output = transformer.to_arrow(tensors, check_left_aligned=not self._as_batches)
+            micros = windows.timestamps(piece)
+            if micros is None or output.num_rows == piece.num_rows or (micros == micros[0]).all():
+                yield piece, output
+                continue
+            # Nothing tells which row gave which output, so each timestamp's rows run alone.
+            for _, rows in windows.runs(micros):
+                yield from self._outputs(transformer, piece.take(rows))
+
+
+def _dicts(
+    output: pa.RecordBatch, layout: Layout, passed: Mapping[str, pa.Array]
+) -> Iterator[dict[str, Any]]:
+    """Makes a few rows at a time: as Python objects, values take many times their size."""
+    cells = {
+        key: iter(np.resize(column.to_numpy(zero_copy_only=False), output.num_rows))
+        for key, column in passed.items()
+    }
+    for piece in sizes.slices(output):
+        rows = arrow_to_instances(piece, layout)
+        for key, remaining in cells.items():
+            for row in rows:
+                row[key] = next(remaining)
+        yield from rows
+
+
+def _batches(
+    output: pa.RecordBatch,
+    columns: Mapping[str, pa.Array],
+    constants: Mapping[str, pa.Array],
+    micros: np.ndarray | None,
+    element: WindowedValue,
+) -> Iterator[Any]:
+    """An element has one timestamp, so a batch ends wherever that of its rows changes."""
+    if columns:
+        names = [*output.schema.names, *columns]
+        output = pa.RecordBatch.from_arrays([*output.columns, *columns.values()], names)
+    if micros is None or not len(micros):
+        yield from ((half, constants) for half in _halves(output))
+        return
+    for timestamp, rows in windows.runs(micros):
+        for half in _halves(output.take(rows)):
+            yield windows.at((half, constants), timestamp, element)
 
 
 def _halves(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 import tensorflow as tf
 
-from tft_compat.beam import batching
 from tft_compat.beam.batch_reader import BatchReader
 from tft_compat.beam.io import ReadCsv, ReadExamples, ReadParquet
 from tft_compat.coders.errors import DecodeError
@@ -16,6 +15,7 @@ from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches
 from tft_compat.comparison import json_lines
 from tft_compat.comparison.directory import Directory
+from tft_compat.core import sizes
 
 _BATCH_ROWS = 4096
 
@@ -53,7 +53,7 @@ class DataFile:
             for name, feature in directory.output.raw_feature_spec().items()
         }
         features = {name: stored.get(name) or _feature(name, spec) for name, spec in specs.items()}
-        pieces = (x for batch in self._read(features) for x in batching.slices(batch, _BATCH_ROWS))
+        pieces = (x for batch in self._read(features) for x in sizes.slices(batch, _BATCH_ROWS))
         if (first := next(pieces, None)) is None:
             raise DecodeError(f"{self.path} has no rows")
         return tensors(itertools.chain([first], pieces), features, specs)

@@ -66,8 +66,11 @@ class Program(Protocol):
         feeds: Sequence[str],
         fetches: Sequence[str],
         setup: Sequence[str],
-    ) -> Callable[..., list[Any]]:
-        """Makes a part of the graph a function on NumPy arrays, after running `setup` once."""
+    ) -> tuple[Callable[..., list[Any]], tf.Graph]:
+        """Makes a part of the graph a function on NumPy arrays, after running `setup` once.
+
+        Also returns that part as it was imported, with the shapes of its tensors.
+        """
 
     def export(self, path: str, options: tf.saved_model.SaveOptions | None = None) -> None: ...
 

@@ -1,6 +1,6 @@
 """The part of a program that can run from some of its inputs."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,6 @@ import tensorflow as tf
 
 from tft_compat.core.front_ends import GraphDef, Program
 from tft_compat.core.wiring import Wiring, node_of
-
-_MAX_ROWS = 1 << 16
-_MAX_TENSOR_VALUES = 1 << 24
-_ROWS_OF_UNKNOWN_WIDTH = 1000
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
 def feature_of(spec: tf.TypeSpec, parts: Sequence[Any]) -> Any:
@@ -97,30 +92,15 @@ class Runner:
         fetches: Sequence[str],
         setup: Sequence[str],
     ) -> None:
-        self.feeds = feeds
+        self.graph_def, self.feeds = graph_def, feeds
         self._fetches = list(dict.fromkeys(fetches))
-        self._run = program.compile(graph_def, feeds, self._fetches, setup) if fetches else None
-        self.max_rows = _max_rows(program, graph_def)
+        self._run: Callable[..., list[Any]] | None = None
+        self.graph: tf.Graph | None = None
+        if fetches:
+            self._run, self.graph = program.compile(graph_def, feeds, self._fetches, setup)
 
     def __call__(self, arrays: Mapping[str, Any]) -> dict[str, Any]:
         if self._run is None:
             return {}
         results = self._run(*(arrays[name] for name in self.feeds))
         return dict(zip(self._fetches, results, strict=True))
-
-
-def _max_rows(program: Program, graph_def: GraphDef) -> int:
-    """Returns a batch size at which no tensor, such as a wide one-hot, outgrows memory."""
-    widest = 1
-    for node in graph_def.node:
-        if node.op in _CALLS:
-            return _ROWS_OF_UNKNOWN_WIDTH
-        if node.op not in ("Const", "Identity", "Cast"):
-            for tensor in program.graph.get_operation_by_name(node.name).outputs:
-                shape = tensor.shape
-                if shape.rank and shape[0] is None:
-                    width = shape[1:].num_elements()
-                    if width is None:
-                        return _ROWS_OF_UNKNOWN_WIDTH
-                    widest = max(widest, width)
-    return max(1, min(_MAX_ROWS, _MAX_TENSOR_VALUES // widest))

@@ -1,5 +1,6 @@
 """Turns a transformed dataset into serialized tf.Examples."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 from tft_compat.beam.embedded import EmbeddableTransform
 from tft_compat.coders import ExampleProtoCoder
 from tft_compat.coders.example_batches import ExampleBatchEncoder
+from tft_compat.core import sizes
 
 
 class EncodeTransformedDataset(EmbeddableTransform):
@@ -40,4 +42,5 @@ class _Encode(beam.DoFn):
     def process(self, element: Any) -> Any:
         if isinstance(element, Mapping):
             return [self._rows.encode(element)]
-        return self._batches.encode(batch_of(element))
+        pieces = sizes.slices(batch_of(element))
+        return itertools.chain.from_iterable(map(self._batches.encode, pieces))

@@ -14,9 +14,11 @@ from apache_beam.io.filebasedsink import FileBasedSink
 from apache_beam.io.filesystem import CompressionTypes
 
 from tft_compat.beam.common import count
+from tft_compat.beam.dict_meter import DictMeter
 from tft_compat.beam.embedded import EmbeddableTransform
 from tft_compat.beam.io.encode import batch_of
 from tft_compat.coders.instances import InstancesToArrow
+from tft_compat.core import sizes
 from tft_compat.tf_metadata import schema_utils
 
 _ROWS_PER_BATCH = 4096
@@ -80,13 +82,14 @@ class _Shard:
         self._file = make_file(raw, schema)
         self._to_arrow = InstancesToArrow(schema)
         self._rows: list[Mapping[str, Any]] = []
+        self._meter = DictMeter(schema, _ROWS_PER_BATCH)
 
     def add(self, element: Any) -> None:
         if not isinstance(element, Mapping):
             self._write(batch_of(element))
             return
         self._rows.append(element)
-        if len(self._rows) >= _ROWS_PER_BATCH:
+        if self._meter.is_full_with(element):
             self._flush()
 
     def close(self) -> None:
@@ -98,9 +101,11 @@ class _Shard:
         if self._rows:
             self._write(self._to_arrow.convert(self._rows))
             self._rows = []
+            self._meter.reset()
 
     def _write(self, batch: pa.RecordBatch) -> None:
-        self._file.write(batch)
+        for piece in sizes.slices(batch):
+            self._file.write(piece)
         count("rows_written", batch.num_rows)
 
 
