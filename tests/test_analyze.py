@@ -46,8 +46,9 @@ def test_infers_the_schema(make, v1, tmp_path, monkeypatch):
         output = tft_beam.analyze(preprocessing_fn, make(COLUMNS), tmp_path / "out")
     assert not [path for path in (tmp_path / "temp").iterdir() if path.is_dir()]
     assert saved_transform_io.exported_as_v1(output.transform_savedmodel_dir) == v1
-    assert output.raw_feature_spec() == {
-        "x": FLOAT,
+    spec = output.raw_feature_spec()
+    assert spec.pop("x")._replace(default_value=None) == FLOAT
+    assert spec == {
         "n": INT,
         "flag": INT,
         "s": TEXT,
@@ -56,6 +57,24 @@ def test_infers_the_schema(make, v1, tmp_path, monkeypatch):
     }
     result = output.transform_raw_features({"x": [2.0], "n": [2**60 - 1], "s": ["b"]})
     assert {k: v.numpy().tolist() for k, v in result.items()} == {"x": [0.25], "n": [-1], "s": [1]}
+
+
+@pytest.mark.parametrize("make", [pa.table, lambda columns: rows_of(**columns)])
+def test_the_inferred_schema_takes_the_rows_that_it_came_from(make, tmp_path):
+    output = tft_beam.analyze(centered, make({"x": [1.0, None, 5.0]}), tmp_path)
+    served = output.transform_raw_features({"x": [1.0, None]})["x"]
+    np.testing.assert_array_equal(served, [-2, np.nan])
+
+
+def test_large_floats_pass_if_float32_holds_them_or_the_user_chose_it(tmp_path):
+    times = np.array([1.7e9 + 10, 1.7e9 + 300])
+    for data, metadata in [
+        (np.float32(times), None),
+        (times, {"x": FLOAT}),
+        ([2.0**40, 0.1], None),
+    ]:
+        output = tft_beam.analyze(centered, pd.DataFrame({"x": data}), tmp_path, metadata)
+        assert output.raw_feature_spec() == {"x": FLOAT}
 
 
 def test_pandas_types(tmp_path):
@@ -85,6 +104,10 @@ def test_pandas_types(tmp_path):
         (pd.DataFrame({"x": [1.0, 1e-60]}), "1e-60, beyond float32"),
         (rows_of(x=[[1.0], [2.0, -1e39]]), "beyond float32"),
         (pd.DataFrame({"x": [16777217, None]}), "would round, such as 16777217"),
+        (pd.DataFrame({"x": [1.7e9 + 10, 1.7e9]}), "such as 1700000010.0. Convert it to integers"),
+        (pa.table({"x": [[0.5], [-(2**24) - 0.5]]}), "would round, such as -16777216.5"),
+        (pa.table({"x": pa.array([1.7e9 + 10]).dictionary_encode()}), "would round"),
+        (rows_of(x=[0.5, 2**24 + 1]), "would round"),
         (pd.DataFrame({"x": pd.array([1, None], "Int64")}), "missing values"),
         (pa.table({"x": [1, None]}), "missing values"),
         ([{"x": 1, "y": 1}, {"y": 1}], "missing values"),

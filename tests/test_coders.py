@@ -165,6 +165,12 @@ def test_csv_encode(spec, instance, record):
     assert CsvCoder(["a", "b"], spec).encode(instance) == record
 
 
+def test_a_quoted_empty_cell_is_an_empty_list():
+    coder = CsvCoder(["a", "b"], {"b": VarLen(tf.string)}, ",", "|", ["b"])
+    assert coder.decode('"",""') == {"b": []}
+    assert coder.decode(coder.encode({"b": [""]})) == {"b": [b""]}
+
+
 def test_csv_lists_must_be_declared():
     with pytest.raises(EncodeError, match=r'"b" has 3 values.*multivalent_columns'):
         CsvCoder(["a", "b"], A_LIST).encode({"a": "r", "b": [4, 5, 6]})

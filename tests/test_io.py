@@ -117,6 +117,7 @@ def test_csv_options(tmp_path, text, options):
     "record, message",
     [
         (b"secret,old,1", "Feature \"age\" expects an int64 integer, got 'old'"),
+        (b"secret,n/a,1", "got 'n/a'. If that marks a missing value, list it in missing_values"),
         (b"secret,1.5,1", "got '1.5'"),
         (b"secret,0x10,1", "got '0x10'"),
         (b"secret,9223372036854775808,1", "got '9223372036854775808'"),
@@ -159,6 +160,31 @@ def test_rows_of_missing_values_are_kept_where_the_schema_allows_them(tmp_path):
     assert read(ReadCsv(tmp_path / "a.csv", spec), spec) == ordered(expected)
     (tmp_path / "b.csv").write_text("b\n1\n\n2\n")
     assert "line 3: In a file of one" in refusal(ReadCsv(tmp_path / "b.csv", {"b": spec["b"]}))
+
+
+def test_empty_text_can_be_told_from_missing_text(tmp_path):
+    spec = {"s": Fixed([], tf.string, "none"), "n": Fixed([], tf.int64, 9)}
+    (tmp_path / "a.csv").write_text('s,n\n"",""\n,1\n')
+    for is_text, first in [(False, b"none"), (True, b"")]:
+        reader = ReadCsv(tmp_path / "a.csv", spec, quoted_empty_is_text=is_text)
+        assert read(reader, spec) == ordered([{"s": first, "n": 9}, {"s": b"none", "n": 1}])
+
+
+@pytest.mark.parametrize("dtype", [tf.int64, tf.float32])
+def test_both_csv_readers_take_the_same_numbers(tmp_path, dtype):
+    spec = {"a": Fixed([], tf.string), "n": Fixed([], dtype, 9)}
+    texts = ["True", " false", "TRUE", "+3", "3.", "3.0 ", "1e2", ".5", "-inf", "NaN", "1_0", "0x1"]
+    texts += [" ", "\N{MINUS SIGN}3", "\N{NO-BREAK SPACE}3", "nan(1)", "yes", "+-3", "\t"]
+    for text in texts:
+        (tmp_path / "a.csv").write_bytes(f'a,n\nx,"{text}"\n'.encode())
+        try:
+            expected = CsvCoder(["a", "n"], spec).decode(f'x,"{text}"')["n"]
+        except DecodeError:
+            with pytest.raises(DecodeError, match='"n" expects'):
+                list(ReadCsv(tmp_path / "a.csv", spec).batches())
+        else:
+            (batch,) = ReadCsv(tmp_path / "a.csv", spec).batches()
+            assert batch["n"].to_pylist() == [[expected]], text
 
 
 def test_a_record_beyond_the_limit_is_refused(tmp_path):

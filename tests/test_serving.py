@@ -32,6 +32,7 @@ def test_accepted_forms(output):
         ("x", tf.Variable([2.0]), [0.25]),
         ("x", [], []),
         ("n", tf.constant([5], tf.int32), [4]),
+        ("n", tf.constant([5.0]), [4]),
         ("n", [2**62], [2**62 - 1]),
         ("color", np.array(["blue", "red"]), [1, 0]),
         ("color", pd.Series(["blue", "red"]), [1, 0]),
@@ -87,6 +88,40 @@ def test_a_shape_that_only_shows_at_run_time_is_checked(output):
     assert plain(apply([2.0])) == {"x_01": [0.25]}
     with pytest.raises(tf.errors.InvalidArgumentError, match="not compatible"):
         apply([[2.0, 4.0]])
+
+
+UNEQUAL = [
+    {"x": tf.constant([2.0, 4.0]), "n": tf.constant([5], tf.int64)},
+    {"x": tf.constant([2.0]), "tags": tf.ragged.constant([["a"], []]).to_sparse()},
+    {"x": tf.constant([2.0]), "steps": tf.ragged.constant([[1.0], []])},
+]
+
+
+@pytest.mark.parametrize("request_", UNEQUAL, ids=["dense", "sparse", "ragged"])
+def test_features_must_have_the_same_number_of_rows(output, request_):
+    layer = output.transform_features_layer()
+    with pytest.raises(ValueError, match=r"same number of rows. Got: \d in 'x', \d in '"):
+        layer(request_)
+    specs = {name: output.stored_transform.loaded().input_specs[name] for name in request_}
+    serve = tf.function(lambda raw: layer(raw), input_signature=[specs])
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"same number of rows.* for x, "):
+        serve(request_)
+    other = request_[sorted(request_)[0]]
+    matching = request_ | {"x": tf.ones(other.shape[:1])}
+    assert plain(serve(matching)) == plain(layer(matching))
+
+
+def test_a_session_checks_only_the_rows_of_what_it_is_fed(v1, tmp_path):
+    output = analyze(
+        tmp_path, v1, lambda f: {"x": f["x"], "sum": f["x"] + tf.cast(f["n"], "float")}
+    )
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        x, n = (tf.compat.v1.placeholder(dtype, [None]) for dtype in (tf.float32, tf.int64))
+        result = output.transform_raw_features({"x": x, "n": n})
+        assert session.run(result["x"], {x: [1, 2]}).tolist() == [1, 2]
+        assert session.run(result["sum"], {x: [1, 2], n: [3, 4]}).tolist() == [4, 6]
+        with pytest.raises(tf.errors.InvalidArgumentError, match="same number of rows"):
+            session.run(result["sum"], {x: [1, 2], n: [3]})
 
 
 def test_gradients_pass_through(output):

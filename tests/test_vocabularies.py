@@ -1,5 +1,6 @@
 import collections
 import hashlib
+import pathlib
 
 import numpy as np
 import pytest
@@ -236,3 +237,17 @@ def test_one_vocabulary_may_be_asked_for_twice(v1):
     for other in (lambda f: fn(f, "t"), lambda f: fn(f, top_k=1)):
         with pytest.raises(ValueError, match="Two analyzers would write the file 'v'"):
             run(other, spec, rows, v1)
+
+
+@pytest.mark.parametrize(
+    "tokens", ["<pad>", b"<pad>", pathlib.Path("pad.txt"), np.array("<pad>"), [["<pad>"]], "tensor"]
+)
+@pytest.mark.parametrize("store_frequency", [False, True])
+def test_reserved_tokens_must_be_a_list_of_tokens(tokens, store_frequency, v1):
+    def fn(f):
+        reserved = tf.constant("<pad>") if str(tokens) == "tensor" else tokens
+        options = {"reserved_tokens": reserved, "store_frequency": store_frequency}
+        return {"s": tft.compute_and_apply_vocabulary(f["s"], **options)}
+
+    with pytest.raises(ValueError, match=r"reserved_tokens must .*<?pad"):
+        run(fn, {"s": TEXT}, [{"s": "a"}], v1)

@@ -39,7 +39,12 @@ class TokenCounts(Analyzer):
     ) -> State:
         """With `counts`, the tokens are already distinct."""
         if weights is None and labels is None:
-            if counts is None:
+            if counts is None and isinstance(tokens, pa.DictionaryArray):
+                # A dictionary may hold a value twice, so its entries are grouped once more.
+                used, counts = pc.value_counts(tokens.indices).flatten()
+                entries = Groups.by(tokens.dictionary.take(used))
+                tokens, counts = entries.keys, entries.sum(np.asarray(counts))
+            elif counts is None:
                 plain = tokens if isinstance(tokens, pa.Array) else groups.as_keys(tokens)
                 tokens, counts = pc.value_counts(plain).flatten()
             weight = np.asarray(counts).astype(np.float64)[:, None]

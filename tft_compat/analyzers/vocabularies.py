@@ -1,9 +1,12 @@
 """The functions that ask for a vocabulary, and their options."""
 
+import numbers
 import operator
+import os
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tft_compat.analyzers import token_files
@@ -28,10 +31,26 @@ def _threshold(value: Any, name: str) -> float | None:
     return None if value is None else float(value)
 
 
+def _plain_token(token: Any) -> str | bytes | int:
+    value = np.asarray(constant_value(token), object).tolist() if tf.is_tensor(token) else token
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if not isinstance(value, str | bytes):
+        raise ValueError(f"reserved_tokens must hold text or integers. Got: {token!r}")
+    return value
+
+
 def reserved_bytes(tokens: Any, file_format: str) -> tuple[bytes, ...]:
     if tf.is_tensor(tokens) and (tokens := constant_value(tokens)) is None:
         raise ValueError("reserved_tokens must not depend on the data or on an analyzer.")
-    listed = () if tokens is None else tokens
+    if isinstance(tokens, np.ndarray):
+        tokens = tokens.tolist()
+    if isinstance(tokens, str | bytes | os.PathLike | numbers.Number):
+        raise ValueError(
+            f"reserved_tokens must be a list of tokens. Got: {tokens!r}. Put a single token in a "
+            "list, and read a file's tokens into one."
+        )
+    listed = [] if tokens is None else [_plain_token(token) for token in tokens]
     reserved = [t if isinstance(t, bytes) else str(t).encode() for t in listed]
     for token in reserved:
         if file_format == "text" and token.splitlines() != [token]:

@@ -13,7 +13,8 @@ from tfx_bsl.tfxio import tensor_adapter
 from tfx_bsl.tfxio.tensor_representation_util import GetSourceColumnsFromTensorRepresentation
 
 from tft_compat.coders import typed_arrays
-from tft_compat.core import list_arrays
+from tft_compat.coders.values import fill_nan
+from tft_compat.core import list_arrays, plain_arrays
 from tft_compat.core.subgraph import parts_of
 
 
@@ -30,14 +31,39 @@ def _form(arrow_type: pa.DataType) -> tuple[int, pa.DataType | None]:
 
 def _has_null_values(column: pa.Array) -> bool:
     values = list_arrays.leaves(column)
-    return bool(values.null_count) and not pa.types.is_struct(values.type)
+    is_inside = list_arrays.is_list(column.type) and not pa.types.is_struct(values.type)
+    return is_inside and bool(values.null_count)
+
+
+def _is_compact_text(column: pa.Array) -> bool:
+    """Whether a column has the form that batching gives to repeated strings, read as it is."""
+    if not isinstance(column, pa.FixedSizeListArray) or column.null_count:
+        return False
+    values = column.values
+    return (
+        isinstance(values, pa.DictionaryArray)
+        and values.type.value_type == pa.large_binary()
+        and not values.dictionary.null_count
+    )
+
+
+def _with_plain_types(
+    config: tensor_adapter.TensorAdapterConfig,
+) -> tensor_adapter.TensorAdapterConfig:
+    """tfx-bsl knows no others."""
+    if all(map(plain_arrays.is_plain, config.arrow_schema.types)):
+        return config
+    fields = [field.with_type(plain_arrays.plain_type(field.type)) for field in config.arrow_schema]
+    return tensor_adapter.TensorAdapterConfig(
+        pa.schema(fields), config.tensor_representations, config.original_type_specs
+    )
 
 
 class BatchReader:
     """Reads features as arrays. Plain columns take a short cut; tfx-bsl converts the others."""
 
     def __init__(self, config: tensor_adapter.TensorAdapterConfig) -> None:
-        self.config = config
+        self.config = config = _with_plain_types(config)
         self._adapters: dict[str, tuple[pa.Schema, tensor_adapter.TensorAdapter]] = {}
         self._sources = {
             name: [path.steps()[0] for path in GetSourceColumnsFromTensorRepresentation(one)]
@@ -45,6 +71,7 @@ class BatchReader:
         }
         adapter = tensor_adapter.TensorAdapter(config)
         self.specs: dict[str, tf.TypeSpec] = dict(adapter.OriginalTypeSpecs())
+        self._dense = self.dense_columns()
 
     def dense_columns(self) -> dict[str, int]:
         """Returns the row length of each column that only dense features read."""
@@ -69,12 +96,15 @@ class BatchReader:
                     raise ValueError(
                         f"Feature {name!r} needs the column {key!r}, which a batch lacks."
                     )
-                target = declared.field(key).type
-                if _form(columns[index].type) != _form(target):
-                    label = f'Feature "{name}"'
-                    columns[index] = typed_arrays.conformed(label, columns[index], target)
-                if _has_null_values(columns[index]):
+                column, target = columns[index], declared.field(key).type
+                is_dense_text = key in self._dense and self.specs[name].dtype == tf.string
+                if not (is_dense_text and _is_compact_text(column)):
+                    column = plain_arrays.plain(column)
+                if _has_null_values(column):
                     raise ValueError(f"Feature {name!r} has a null among the values of a row.")
+                if _form(column.type) != _form(target):
+                    column = typed_arrays.conformed(f'Feature "{name}"', column, target)
+                columns[index] = column
         return pa.RecordBatch.from_arrays(columns, batch.schema.names)
 
     def flat_values(self, batch: pa.RecordBatch, name: str) -> pa.Array | None:
@@ -102,6 +132,13 @@ class BatchReader:
 
     def arrays(self, batch: pa.RecordBatch, name: str) -> list[np.ndarray]:
         """Returns a feature's arrays in tf.nest's order."""
+        arrays = self._unfilled_arrays(batch, name)
+        default = self.config.tensor_representations[name].dense_tensor.default_value
+        if default.HasField("float_value"):
+            return [fill_nan(arrays[0], default.float_value)]
+        return arrays
+
+    def _unfilled_arrays(self, batch: pa.RecordBatch, name: str) -> list[np.ndarray]:
         spec, values = self.specs[name], self.flat_values(batch, name)
         if values is not None and isinstance(spec, tf.TensorSpec):
             if isinstance(values, pa.DictionaryArray):

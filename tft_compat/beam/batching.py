@@ -12,7 +12,7 @@ from apache_beam.utils.windowed_value import WindowedValue
 from tft_compat.beam import common, windows
 from tft_compat.beam.dict_meter import MAX_BYTES, MAX_ROWS, DictMeter
 from tft_compat.coders.instances import InstancesToArrow
-from tft_compat.core import list_arrays
+from tft_compat.core import list_arrays, plain_arrays
 
 
 @dataclasses.dataclass
@@ -142,8 +142,9 @@ def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     if len(batches) == 1 and batches[0].get_total_buffer_size() < 2 * batches[0].nbytes:
         return batches[0]
     # A slice is copied too: Beam would pickle the whole of what it is a slice of.
-    columns = [pa.concat_arrays(parts) for parts in zip(*(b.columns for b in batches), strict=True)]
-    return pa.RecordBatch.from_arrays(columns, schema=batches[0].schema)
+    parts = zip(*(batch.columns for batch in batches), strict=True)
+    columns = list(map(plain_arrays.concatenate, parts))
+    return pa.RecordBatch.from_arrays(columns, batches[0].schema.names)
 
 
 def _compacted(batch: pa.RecordBatch, dense: Mapping[str, int]) -> pa.RecordBatch:

@@ -1,33 +1,17 @@
 """A flat column: one key of an instance dict, a tf.Example or a CSV file."""
 
-import contextlib
 import dataclasses
-import enum
 import functools
 import math
-import numbers
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from tft_compat.coders import values
 from tft_compat.coders.errors import EncodeError, MissingValueError, ValueTypeError, show
+from tft_compat.coders.values import NUMPY_TYPES, Kind
 
-INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 SEQUENCES = (list, tuple, range)
-
-
-class Kind(enum.IntEnum):
-    """The three types of value, by their field numbers in `tf.train.Feature`."""
-
-    BYTES = 1
-    FLOAT = 2
-    INT = 3
-
-
-ARROW_TYPES = {Kind.BYTES: pa.large_binary(), Kind.FLOAT: pa.float32(), Kind.INT: pa.int64()}
-NUMPY_TYPES: dict[Kind, Any] = {Kind.BYTES: object, Kind.FLOAT: np.float32, Kind.INT: np.int64}
-EXPECTED = {Kind.BYTES: "text or bytes", Kind.FLOAT: "a number", Kind.INT: "an int64 integer"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +41,16 @@ class Column:
     def _plain_dtype_kind(self) -> str:
         return {Kind.BYTES: "S", Kind.FLOAT: "f", Kind.INT: "i"}[self.kind]
 
-    @property
+    @functools.cached_property
+    def keeps_nan(self) -> bool:
+        """Whether a row's whole entry may be NaN, having no default to stand for."""
+        return self.kind is Kind.FLOAT and self.size == 1 and self.default is None
+
+    @functools.cached_property
+    def fills_nan(self) -> bool:
+        return self.kind is Kind.FLOAT and self.default is not None
+
+    @functools.cached_property
     def label(self) -> str:
         part = "" if self.key == self.feature else f' (key "{self.key}")'
         return f'Feature "{self.feature}"{part}'
@@ -79,38 +72,51 @@ class Column:
             )
         return list(self.default)
 
+    def is_missing(self, cell: Any) -> bool:
+        return values.is_missing(cell) and not (self.keeps_nan and values.is_nan(cell))
+
     def flatten(self, cell: Any) -> list[Any]:
         """Checks one row's entry, and returns its values as Python ints, floats or bytes."""
-        if cell is None:
-            return self.absent_values()
         if hasattr(cell, "__array__"):
-            array = np.asarray(cell)
-            fits = array.ndim == 1 if self.shape is None else array.shape == self.shape
-            if fits and array.dtype.kind == self._plain_dtype_kind:
-                return array.ravel().tolist()  # type: ignore[no-any-return]
-            cell = array.tolist()
+            cell = cell.tolist() if np.ma.isMaskedArray(cell) else np.asarray(cell)[()]
+        if isinstance(cell, np.ndarray):
+            if cell.ndim == 1 if self.shape is None else cell.shape == self.shape:
+                if cell.dtype.kind != self._plain_dtype_kind:
+                    cell = values.fit_numpy(self.label, cell, NUMPY_TYPES[self.kind])
+                return self._filled(cell.ravel().tolist())
+            cell = list(cell)
         if not isinstance(cell, SEQUENCES):
-            if self.shape:
+            if self.is_missing(cell):
+                return self.absent_values()
+            if self.shape and self.size != 1:
                 raise ValueTypeError(
                     f"{self.label} expects a list of shape {list(self.shape)}, got {show(cell)}"
                 )
-            return [self._checked(cell)]
+            return [values.fit(self.label, self.kind, cell)]
         if self.shape == ():
             raise ValueTypeError(f"{self.label} expects a scalar, got a list: {show(cell)}")
-        values = self._unnest(cell) if self.shape and len(self.shape) > 1 else list(cell)
-        if self.size is not None and len(values) != self.size:
-            raise EncodeError(self.count_problem(len(values)))
-        return self._all_checked(values)
+        items = self._unnest(cell) if self.shape and len(self.shape) > 1 else list(cell)
+        self._check_count(items)
+        return self._filled(values.fit_list(self.label, self.kind, items))
 
-    def to_cell(self, values: list[Any]) -> Any:
+    def to_cell(self, items: list[Any]) -> Any:
         """The inverse of `flatten`: a scalar, an array of the dense shape, or the list."""
         if self.shape is None:
-            return values
-        if self.size is not None and len(values) != self.size:
-            raise EncodeError(self.count_problem(len(values)))
+            return items
+        self._check_count(items)
+        items = self._filled(items)
         if not self.shape:
-            return values[0]
-        return np.array(values, NUMPY_TYPES[self.kind]).reshape(self.shape if self.size else -1)
+            return items[0]
+        return np.array(items, NUMPY_TYPES[self.kind]).reshape(self.shape if self.size else -1)
+
+    def _check_count(self, items: list[Any]) -> None:
+        if self.size is not None and len(items) != self.size:
+            raise EncodeError(self.count_problem(len(items)))
+
+    def _filled(self, items: list[Any]) -> list[Any]:
+        if self.fills_nan and any(map(math.isnan, items)):
+            return list(values.fill_nan(np.array(items), self.default).tolist())
+        return items
 
     def _unnest(self, cell: Any) -> list[Any]:
         array = np.asarray(cell, dtype=object)
@@ -119,40 +125,3 @@ class Column:
         if array.size == self.size and array.ndim == len(shape) and array.shape != shape:
             raise EncodeError(f"{self.label} expects shape {list(shape)}, got {list(array.shape)}")
         return list(array.ravel())
-
-    def _all_checked(self, values: list[Any]) -> list[Any]:
-        types = set(map(type, values))
-        if self.kind is Kind.INT:
-            if types == {int} and min(values) >= INT64_MIN and max(values) <= INT64_MAX:
-                return values
-        elif types == ({float} if self.kind is Kind.FLOAT else {bytes}):
-            return values
-        elif types == {str} and self.kind is Kind.BYTES:
-            with contextlib.suppress(UnicodeError):
-                return list(map(str.encode, values))
-        return list(map(self._checked, values))
-
-    def _checked(self, value: Any) -> Any:
-        if hasattr(value, "__array__"):
-            value = np.asarray(value).tolist()
-        try:
-            if self.kind is Kind.BYTES:
-                if isinstance(value, str):
-                    return value.encode()
-                if isinstance(value, bytes | bytearray):
-                    return bytes(value)
-            elif self.kind is Kind.FLOAT:
-                if isinstance(value, numbers.Number) and not isinstance(value, complex):
-                    return float(value)  # type: ignore[arg-type]
-            elif isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
-                if not INT64_MIN <= value <= INT64_MAX:
-                    raise OverflowError
-                return int(value)
-        except OverflowError:
-            raise EncodeError(f"{self._expectation(value)}, which is out of range") from None
-        except UnicodeError:
-            raise EncodeError(f"{self._expectation(value)}, which is not valid Unicode") from None
-        raise ValueTypeError(self._expectation(value))
-
-    def _expectation(self, value: Any) -> str:
-        return f"{self.label} expects {EXPECTED[self.kind]}, got {show(value)}"

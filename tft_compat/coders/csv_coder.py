@@ -2,20 +2,18 @@
 
 import codecs
 import collections
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tft_compat.coders.columns import EXPECTED, INT64_MAX, INT64_MIN, Column, Kind
+from tft_compat.coders.columns import Column
 from tft_compat.coders.csv_cells import CellSyntax, check_delimiter
-from tft_compat.coders.errors import DecodeError, EncodeError, show
+from tft_compat.coders.errors import DecodeError, EncodeError
 from tft_compat.coders.row_coder import RowCoder
+from tft_compat.coders.values import INT64_MAX, Kind, parse
 
 __all__ = ["CsvCoder", "DecodeError", "EncodeError"]
-
-_WHOLE = re.compile(rb"\s*([-+]?\d+)\.0*\s*")
 
 
 class CsvCoder(RowCoder):
@@ -65,7 +63,7 @@ class CsvCoder(RowCoder):
                 cells[position] = cell if scalar_type is bytes else b"%a" % cell
             elif scalar_type is bytes and type(cell) is str and cell.isascii():
                 cells[position] = cell.encode()
-            elif cell is None and key in instance:
+            elif key in instance and column.is_missing(cell):
                 row[key] = []
             else:
                 row[key] = column.flatten(cell)
@@ -114,10 +112,10 @@ class CsvCoder(RowCoder):
     def _parse(self, column: Column, cell: bytes | None) -> list[Any] | None:
         if cell is None or (column.kind is not Kind.BYTES and not cell.strip()):
             return None
+        if not cell and column.key in self._multivalent and not column.size:
+            return None  # A list of one empty string has quotes of its own within the cell.
         texts = self._values.split(cell) if column.key in self._multivalent else [cell]
-        if column.kind is Kind.BYTES:
-            return [text or b"" for text in texts]
-        return [_number(column, text or b"") for text in texts]
+        return parse(column.label, column.kind, [text or b"" for text in texts])
 
 
 def check_column_names(column_names: Sequence[str], keys: Iterable[str]) -> None:
@@ -152,22 +150,8 @@ def _as_given(cell: Any, values: list[float]) -> list[Any]:
     """Keeps integers and float32s, which print shorter than the float64s they were made."""
     given = np.ravel(cell if isinstance(cell, np.ndarray | np.generic) else np.array(cell, object))
     return [
-        original if type(original) is int or isinstance(original, np.number) else value
+        original
+        if type(original) is int or isinstance(original, np.integer | np.float32)
+        else value
         for original, value in zip(given, values, strict=True)
     ]
-
-
-def _number(column: Column, text: bytes) -> int | float:
-    try:
-        if b"_" not in text:  # Python alone reads 1_000.
-            if column.kind is Kind.FLOAT:
-                return float(text)
-            whole = b"." in text and _WHOLE.fullmatch(text)
-            number = int(whole[1] if whole else text)
-            if INT64_MIN <= number <= INT64_MAX:
-                return number
-    except ValueError:
-        pass
-    raise DecodeError(
-        f"{column.label} expects {EXPECTED[column.kind]}, got {show(text.decode(errors='replace'))}"
-    )

@@ -14,6 +14,8 @@ class DecodeError(ValueError):
 class EncodeError(ValueError):
     """An instance dict does not fit the schema."""
 
+    found = ""  # The offending value as the message shows it, if one value is at fault.
+
 
 class ValueTypeError(EncodeError, TypeError):
     """A value is of the wrong type."""
@@ -47,17 +49,19 @@ def convert_rows(
         return convert(0, rows)
     except (DecodeError, EncodeError) as error:
         problem = error
-    start, stop = 0, rows
-    while start < stop:
-        middle = (start + stop + 1) // 2
+
+    def converts(some: range) -> bool:
+        nonlocal problem
         try:
-            convert(start, middle)
-            start = middle
+            convert(some.start, some.stop)
         except (DecodeError, EncodeError) as error:
-            problem, stop = error, middle
-            if stop - start == 1:
-                break
-    raise DecodeError(f"{place(start)}: {problem}")
+            problem = error
+            return False
+        return True
+
+    bad = first_refused(range(rows), converts)
+    converts(bad)
+    raise DecodeError(f"{place(bad.start)}: {problem}")
 
 
 def first_refused(values: Any, is_good: Callable[[Any], bool]) -> Any:

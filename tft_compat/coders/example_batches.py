@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from tft_compat.coders import byte_rows
-from tft_compat.coders.columns import ARROW_TYPES, Kind
+from tft_compat.coders.example_proto_coder import ExampleProtoCoder
 from tft_compat.coders.example_wire import entry_header, field_header
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import flat_columns
+from tft_compat.coders.instances import arrow_to_instances
+from tft_compat.coders.values import ARROW_TYPES, Kind
 from tft_compat.core import list_arrays
 
 _NULL = -1  # Stands in for the payload length of a null row.
@@ -27,6 +29,10 @@ class ExampleBatchEncoder:
         return list(list_arrays.to_numpy(self.encode_to_array(batch)))
 
     def encode_to_array(self, batch: pa.RecordBatch) -> pa.LargeBinaryArray:
+        if self._layout.sequences:  # Only raw data has them, so speed matters little.
+            encode = ExampleProtoCoder(self._layout.schema).encode
+            records = map(encode, arrow_to_instances(batch, self._layout))
+            return pa.array(list(records), pa.large_binary())
         rows = batch.num_rows
         pieces = []
         for key, array in sorted(flat_columns(batch, self._layout).items()):

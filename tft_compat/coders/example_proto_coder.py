@@ -8,10 +8,12 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import message
 
-from tft_compat.coders.columns import INT64_MAX, INT64_MIN, Column, Kind
+from tft_compat.coders import sequences
+from tft_compat.coders.columns import Column
 from tft_compat.coders.errors import DecodeError, EncodeError
 from tft_compat.coders.example_wire import entry_header, field_header, list_entry_header, varint
 from tft_compat.coders.row_coder import RowCoder
+from tft_compat.coders.values import INT64_MAX, INT64_MIN, Kind
 
 __all__ = ["DecodeError", "EncodeError", "ExampleProtoCoder"]
 
@@ -30,6 +32,9 @@ Encoder = Callable[[Any], bytes]
 class ExampleProtoCoder(RowCoder):
     """Encodes and decodes tf.Examples. Equal instances give equal bytes.
 
+    If the schema has a `##SEQUENCE##` struct, the records are SequenceExamples, and the key of
+    a feature list has a list of values for each step.
+
     Args:
         schema: The schema of the instance dicts.
         serialized: Whether Examples are bytes, or `tf.train.Example` messages.
@@ -41,9 +46,10 @@ class ExampleProtoCoder(RowCoder):
         self._composite_columns = {
             column.key: column for feature in self._layout.composites for column in feature.columns
         }
+        self._message = tf.train.SequenceExample if self._layout.sequences else tf.train.Example
         self._encoders: list[tuple[str, Encoder]] = [
             (key, bytes if key in self._composite_columns else _encoder(column))
-            for key, column in self._layout.columns.items()
+            for key, column in self._layout.context.items()
         ]
 
     def __getstate__(self) -> tuple[Any, bool]:
@@ -54,8 +60,9 @@ class ExampleProtoCoder(RowCoder):
 
     def encode(self, instance: Mapping[str, Any]) -> Any:
         """Returns the Example of an instance dict. Keys that the schema lacks are ignored."""
+        feature_lists = b""
         if self._layout.composites:
-            instance = self._with_composite_entries(self._layout.by_key(instance))
+            instance, feature_lists = self._with_composite_entries(self._layout.by_key(instance))
         try:
             features = b"".join([encode(instance[key]) for key, encode in self._encoders])
         except KeyError:
@@ -64,47 +71,77 @@ class ExampleProtoCoder(RowCoder):
                 encode(instance[key]) if key in instance else _absent_entry(columns[key])
                 for key, encode in self._encoders
             )
-        example = field_header(len(features)) + features
-        return example if self._serialized else tf.train.Example.FromString(example)
+        example = field_header(len(features)) + features + feature_lists
+        return example if self._serialized else self._message.FromString(example)
 
     def decode(self, example_proto: Any) -> dict[str, Any]:
         """Returns the instance dict of an Example, serialized or not.
 
         Dense features are scalars or NumPy arrays, and the others are lists.
         """
-        if not isinstance(example_proto, tf.train.Example):
+        if not isinstance(example_proto, self._message):
             try:
-                example_proto = tf.train.Example.FromString(example_proto)
+                example_proto = self._message.FromString(example_proto)
             except (message.DecodeError, UnicodeError) as error:
-                raise DecodeError(f"The record is not a serialized tf.Example: {error}") from None
-        features = example_proto.features.feature
-        instance = self._instance(functools.partial(_read, features))
+                name = self._message.__name__
+                raise DecodeError(f"The record is not a serialized tf.{name}: {error}") from None
+        if self._layout.sequences:
+            features, steps = example_proto.context.feature, self._steps(example_proto)
+        else:
+            features, steps = example_proto.features.feature, {}
+        instance = self._instance(lambda column: _read(features.get(column.key), column), steps)
         for key, cell in instance.items():
             # A feature of no kind is how None was encoded.
             is_empty = type(cell) is list and not cell
-            if is_empty and key in features and features[key].WhichOneof("kind") is None:
+            if (
+                is_empty
+                and key in features
+                and key not in steps
+                and features[key].WhichOneof("kind") is None
+            ):
                 instance[key] = None
         return instance
 
-    def _with_composite_entries(self, instance: Mapping[str, Any]) -> dict[str, Any]:
-        """Encodes the columns of sparse and ragged features, which are checked together."""
+    def _steps(self, example: Any) -> dict[str, list[list[Any]]]:
+        lists, steps = example.feature_lists.feature_list, {}
+        for column in self._layout.feature_lists.values():
+            if column.key not in lists and column.key in example.context.feature:
+                raise DecodeError(
+                    f"{column.label} expects a feature list, but the record has it in its "
+                    "context, as a tf.Example would"
+                )
+            found = lists[column.key].feature if column.key in lists else ()
+            steps[column.key] = [_read(step, column) or [] for step in found]
+        return steps
+
+    def _with_composite_entries(self, instance: Mapping[str, Any]) -> tuple[dict[str, Any], bytes]:
+        """Encodes the columns of sparse and ragged features, and the feature lists."""
         result, row = dict(instance), {}
         for key, column in self._composite_columns.items():
             row[key] = column.flatten(instance.get(key))
             is_none = instance.get(key, ()) is None
             result[key] = _any_entry(column, None) if is_none else _entry(column, row[key])
         self._layout.check_row(row)
-        return result
+        return result, self._feature_lists(row) if self._layout.sequences else b""
+
+    def _feature_lists(self, row: Mapping[str, list[Any]]) -> bytes:
+        lists = {}
+        for feature in self._layout.sequences:
+            for key, steps in sequences.split_steps(feature, row).items():
+                field = _LIST_FIELDS[self._layout.columns[key].kind]
+                lists[key] = {"feature": [{field: {"value": step}} for step in steps]}
+        example = tf.train.SequenceExample(feature_lists={"feature_list": lists})
+        return bytes(example.SerializeToString(deterministic=True))
 
 
-def _read(features: Any, column: Column) -> list[Any] | None:
-    feature = features.get(column.key)
+def _read(feature: Any, column: Column) -> list[Any] | None:
     field = None if feature is None else feature.WhichOneof("kind")
     if field is None:
         return None
     if field != _LIST_FIELDS[column.kind]:
         raise DecodeError(f"{column.label} expects {_LIST_FIELDS[column.kind]}, got {field}")
-    return getattr(feature, field).value[:] or None
+    values: list[Any] = getattr(feature, field).value[:]
+    return values
 
 
 def _absent_entry(column: Column) -> bytes:

@@ -7,7 +7,7 @@ field for each string.
 
 import functools
 
-from tft_compat.coders.columns import Kind
+from tft_compat.coders.values import Kind
 
 
 def varint(number: int) -> bytes:

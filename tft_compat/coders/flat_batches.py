@@ -9,10 +9,11 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio import tensor_representation_util
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 
-from tft_compat.coders.columns import ARROW_TYPES, Column
+from tft_compat.coders.columns import Column
 from tft_compat.coders.errors import EncodeError
-from tft_compat.coders.features import Feature, Layout, check_not_negative
-from tft_compat.core import list_arrays
+from tft_compat.coders.features import Feature, Layout
+from tft_compat.coders.values import ARROW_TYPES, fill_nan
+from tft_compat.core import list_arrays, plain_arrays
 
 
 class FlatBatches:
@@ -37,21 +38,25 @@ class FlatBatches:
                 del copy.ragged_tensor.feature_path.step[:-1]  # These batches have no structs.
             elif copy.HasField("dense_tensor"):
                 copy.dense_tensor.ClearField("default_value")  # Already filled in.
+        for feature in self.layout.sequences:
+            ragged = result[feature.name].ragged_tensor
+            steps = type(ragged).Partition(row_length=feature.row_lengths[0].key)
+            ragged.partition.insert(0, steps)
         return TensorAdapterConfig(self.arrow_schema, result)
 
     def assemble(self, arrays: Mapping[str, pa.LargeListArray]) -> pa.RecordBatch:
-        """Fills in rows that have no values, and checks how many the others have."""
+        """Fills in null rows and NaN, and checks how many values the other rows have."""
         arrays = {
             key: _complete(column, arrays[key]) for key, column in self.layout.columns.items()
         }
         for feature in self.layout.composites:
-            _check_parts(feature, arrays)
+            feature.check_arrays(arrays)
         return pa.RecordBatch.from_arrays(list(arrays.values()), schema=self.arrow_schema)
 
 
 def flat_columns(batch: pa.RecordBatch, layout: Layout) -> dict[str, pa.Array]:
     """Returns a batch's columns by key, with nested ragged ones as values and row lengths."""
-    arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+    arrays = dict(zip(batch.schema.names, map(plain_arrays.plain, batch.columns), strict=True))
     for feature in layout.composites:
         if _is_nested(feature, arrays):
             arrays.update(_unnest(feature, arrays.pop(feature.name)))
@@ -86,23 +91,19 @@ def _complete(column: Column, array: pa.LargeListArray) -> pa.LargeListArray:
         return (
             pa.LargeListArray.from_arrays(*list_arrays.split(array)) if array.null_count else array
         )
-    counts = np.diff(list_arrays.split(array)[0])
-    wrong = counts[counts != column.size]
-    if not len(wrong):
+    offsets, values = list_arrays.split(array)
+    counts = np.diff(offsets)
+    is_wrong = counts != column.size
+    if array.null_count:
+        is_present = list_arrays.to_numpy(array.is_valid())
+        is_wrong &= is_present
+    if is_wrong.any():
+        raise EncodeError(column.count_problem(counts[is_wrong][0]))
+    if column.fills_nan and len(values):
+        rows = fill_nan(list_arrays.to_numpy(values).reshape(-1, column.size), column.default)
+        array = list_arrays.like(array, offsets, pa.array(rows.ravel()))
+    if not array.null_count:
         return array
-    if wrong.any():
-        raise EncodeError(column.count_problem(wrong[wrong > 0][0]))
     filler = pa.array([column.absent_values()], array.type)
-    rows = np.where(counts == 0, len(array), np.arange(len(array)))
-    return pa.concat_arrays([array, filler]).take(rows)
-
-
-def _check_parts(feature: Feature, arrays: Mapping[str, pa.LargeListArray]) -> None:
-    parts = {column.key: list_arrays.split(arrays[column.key]) for column in feature.columns}
-    totals = {}
-    for column in feature.row_lengths:
-        offsets, values = parts[column.key]
-        lengths = list_arrays.to_numpy(values)
-        check_not_negative(column, lengths.min(initial=0))
-        totals[column.key] = np.diff(list_arrays.offsets_of(lengths)[offsets])
-    feature.check_parts({key: np.diff(offsets) for key, (offsets, _) in parts.items()}, totals)
+    places = np.where(is_present, np.arange(len(array)), len(array))
+    return pa.concat_arrays([array, filler]).take(places)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import tensorflow as tf
 
-from tft_compat.coders.columns import INT64_MAX
+from tft_compat.coders.values import INT64_MAX
 from tft_compat.core import list_arrays
 
 
@@ -27,6 +27,8 @@ def inferred_feature(name: str, column: pa.ChunkedArray) -> Any:
             "has missing values",
             "Fill them in, or pass metadata with a default_value or a VarLenFeature.",
         )
+    if values.null_count:
+        return tf.io.FixedLenFeature([], dtype, default_value=np.nan)
     if all(shape):
         return tf.io.FixedLenFeature(shape, dtype)
     if len(shape) > 1:
@@ -39,8 +41,6 @@ def _unclear(name: str, problem: str, remedy: str = "Pass metadata.") -> ValueEr
 
 
 def _dtype(name: str, values: pa.ChunkedArray) -> tf.DType:
-    if pa.types.is_dictionary(values.type):
-        values = values.cast(values.type.value_type)
     if list_arrays.is_text(values.type):
         return tf.string
     if pa.types.is_uint64(values.type) and (largest := pc.max(values).as_py() or 0) > INT64_MAX:
@@ -60,11 +60,12 @@ def _check_fits_float32(name: str, wide: np.ndarray) -> None:
     lost = finite[np.isinf(narrow) | ((narrow == 0) & (finite != 0))]
     if len(lost):
         raise _unclear(name, f"holds {lost[0]}, beyond float32's range", "Rescale it.")
-    # This is how pandas holds integers with missing values.
-    if np.isnan(wide).any() and (finite == np.trunc(finite)).all() and (narrow != finite).any():
+    # Up to here, rounding moves a value by half at most. Times and ids lie beyond.
+    rounded = finite[(np.abs(finite.astype(np.float64)) > 2**24) & (narrow != finite)]
+    if len(rounded):
         raise _unclear(
             name,
-            "holds missing values and integers that float32 would round, such as "
-            f"{finite[narrow != finite][0]:.0f}",
-            "Fill them in and convert it to integers, or pass metadata.",
+            f"holds numbers beyond 2**24 that float32 would round, such as {rounded[0]}",
+            "Convert it to integers (filling in any missing values), subtract an offset, or "
+            "accept the rounding by converting it to float32 or passing metadata.",
         )

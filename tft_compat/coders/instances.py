@@ -8,19 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tft_compat.coders.columns import ARROW_TYPES, NUMPY_TYPES, Column, Kind
+from tft_compat.coders.columns import Column
 from tft_compat.coders.errors import ValueTypeError
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches, flat_columns
+from tft_compat.coders.values import ARROW_TYPES, NUMPY_TYPES, PLAIN_TYPES, Kind, fit_numpy
 from tft_compat.core import list_arrays
-
-# Types that NumPy or Arrow converts exactly as `Column.flatten` would.
-_SAFE_TYPES: dict[Kind, set[type]] = {
-    Kind.BYTES: {bytes, str},
-    Kind.FLOAT: {float, int, np.float32, np.float64},
-    Kind.INT: {int, np.int32, np.int64},
-}
-_SAFE_DTYPE_KINDS = {Kind.BYTES: "", Kind.FLOAT: "fiub", Kind.INT: "ib"}
 
 
 class InstancesToArrow:
@@ -39,7 +32,7 @@ class InstancesToArrow:
             rows = list(map(self._layout.by_key, rows))
         columns = self._layout.columns
         return self.batches.assemble(
-            {key: _list_array(column, _cells(rows, key)) for key, column in columns.items()}
+            {key: list_array(column, _cells(rows, key)) for key, column in columns.items()}
         )
 
 
@@ -68,7 +61,8 @@ def _cells(rows: Sequence[Mapping[str, Any]], key: str) -> list[Any]:
         return [row.get(key) for row in rows]
 
 
-def _list_array(column: Column, cells: list[Any]) -> pa.LargeListArray:
+def list_array(column: Column, cells: list[Any]) -> pa.LargeListArray:
+    """Checks the entry of each row, and returns their values."""
     try:
         array = _convert_in_bulk(column, cells)
     except (OverflowError, UnicodeError):
@@ -81,23 +75,31 @@ def _list_array(column: Column, cells: list[Any]) -> pa.LargeListArray:
 
 def _convert_in_bulk(column: Column, cells: list[Any]) -> pa.LargeListArray | None:
     """Converts the usual forms of a column without looking at each cell in Python."""
-    types, safe_types = set(map(type, cells)), _SAFE_TYPES[column.kind]
-    if not column.shape and types <= safe_types:
-        return list_arrays.from_width(len(cells), 1, _flat_array(cells, column.kind))
+    types, plain_types = set(map(type, cells)), PLAIN_TYPES[column.kind]
+    if not column.shape and types <= plain_types:
+        flat = _flat_array(cells, column.kind)
+        # In place of a list, NaN is no value at all.
+        is_list = column.kind is Kind.FLOAT and column.shape is None
+        if is_list and np.isnan(list_arrays.to_numpy(flat)).any():
+            return None
+        return list_arrays.from_width(len(cells), 1, flat)
     if column.shape == ():
         return None
     if types == {list}:
         values = list(itertools.chain.from_iterable(cells))
-        if set(map(type, values)) <= safe_types:
+        if set(map(type, values)) <= plain_types:
             return _from_lists(cells, values, column.kind)
     elif types == {np.ndarray}:
         dtypes = set(map(operator.attrgetter("dtype"), cells))
         shapes = set(map(operator.attrgetter("shape"), cells))
-        if all(dtype.kind in _SAFE_DTYPE_KINDS[column.kind] for dtype in dtypes) and all(
-            len(shape) == 1 or shape == column.shape for shape in shapes
-        ):
+        kinds = {dtype.kind for dtype in dtypes}
+        # Joining arrays of several types may make floats of integers.
+        joins = set("biuf") if column.kind is Kind.FLOAT or len(dtypes) == 1 else set("bi")
+        is_numbers = column.kind is not Kind.BYTES and kinds <= joins
+        if is_numbers and all(len(shape) == 1 or shape == column.shape for shape in shapes):
             sizes = np.fromiter(map(operator.attrgetter("size"), cells), np.int64, len(cells))
-            flat = _flat_array(np.concatenate(cells, axis=None), column.kind)
+            joined = np.concatenate(cells, axis=None)
+            flat = pa.array(fit_numpy(column.label, joined, NUMPY_TYPES[column.kind]))
             return list_arrays.from_lengths(sizes, flat)
     return None
 
@@ -107,7 +109,7 @@ def _from_lists(lists: list[list[Any]], values: list[Any], kind: Kind) -> pa.Lar
     return list_arrays.from_lengths(lengths, _flat_array(values, kind))
 
 
-def _flat_array(values: list[Any] | np.ndarray, kind: Kind) -> pa.Array:
+def _flat_array(values: list[Any], kind: Kind) -> pa.Array:
     if kind is Kind.BYTES:
         return pa.array(values, ARROW_TYPES[kind])
     with np.errstate(over="ignore"):  # Beyond float32 is infinity, as in a tf.Example.

@@ -1,6 +1,6 @@
 """What the coders of single instance dicts have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tft_compat.coders.columns import Column
@@ -20,14 +20,20 @@ class RowCoder:
     def to_type_hint(self) -> Any:
         return Any
 
-    def _instance(self, read: Callable[[Column], list[Any] | None]) -> dict[str, Any]:
-        """Makes an instance dict of each column's values, which `read` gives as None if absent."""
-        instance = {}
+    def _instance(
+        self, read: Callable[[Column], list[Any] | None], steps: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Makes an instance dict of each column's values, which `read` gives as None if absent.
+
+        `steps` has the feature lists of a SequenceExample, which are then not read.
+        """
+        instance = dict(steps or {})
+        columns = self._layout.context if steps else self._layout.columns
         try:
-            for key, column in self._layout.columns.items():
+            for key, column in columns.items():
                 values = read(column)
                 instance[key] = column.to_cell(column.absent_values() if values is None else values)
-            self._layout.check_row(instance)
+            self._layout.check_row(self._layout.by_key(instance) if steps else instance)
         except EncodeError as error:
             raise DecodeError(str(error)) from None
         return instance

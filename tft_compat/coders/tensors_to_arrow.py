@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tft_compat.coders.columns import ARROW_TYPES, NUMPY_TYPES, Kind
 from tft_compat.coders.features import Feature, Layout
+from tft_compat.coders.values import ARROW_TYPES, NUMPY_TYPES, Kind
 from tft_compat.core import list_arrays
 
 

@@ -18,11 +18,17 @@ def from_width(rows: int, width: int, values: pa.Array) -> pa.LargeListArray:
     return pa.LargeListArray.from_arrays(np.arange(rows + 1, dtype=np.int64) * width, values)
 
 
-def from_cells(cells: pa.Array) -> pa.LargeListArray:
-    """Makes a list of each value, and an empty one of each null."""
+def like(rows: pa.Array, offsets: np.ndarray, values: pa.Array) -> pa.LargeListArray:
+    """Makes lists that are null wherever `rows` is."""
+    mask = rows.is_null() if rows.null_count else None
+    return pa.LargeListArray.from_arrays(offsets, values, mask=mask)
+
+
+def split_cells(cells: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """As `split`, for a column of single values."""
     if not cells.null_count:
-        return from_width(len(cells), 1, cells)
-    return from_lengths(to_numpy(cells.is_valid()), cells.drop_null())
+        return np.arange(len(cells) + 1, dtype=np.int64), cells
+    return offsets_of(to_numpy(cells.is_valid())), cells.drop_null()
 
 
 def is_text(arrow_type: pa.DataType) -> bool:

@@ -2,17 +2,20 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
+from tft_compat.coders.features import Layout
 from tft_compat.core import front_ends
 from tft_compat.core.python_calls import python_nodes
 from tft_compat.core.subgraph import Subgraph, inputs_needed
 from tft_compat.core.wiring import Wiring, node_of
-from tft_compat.saved import features, hoisting, loading
+from tft_compat.saved import extras, features, hoisting, loading, row_counts
 from tft_compat.saved.snapshot import Snapshot
+from tft_compat.tf_metadata import metadata_io
 
 # A graph's collection of the transforms applied in it. One whose key is no string is not exported.
 _APPLIED = ("tft_compat", "applied")
@@ -50,6 +53,15 @@ class _Part:
         return bool(python_nodes(self.graph_def))
 
 
+def _defaults(model_dir: str) -> dict[str, Any]:
+    """The flat default of each input that has one. Only this library stores them in the model."""
+    try:
+        metadata = metadata_io.read_metadata(os.path.join(model_dir, extras.RAW_METADATA))
+    except FileNotFoundError:
+        return {}
+    return {feature.name: feature.values.default for feature in Layout(metadata).features}
+
+
 class LoadedTransform:
     """A transform_fn whose tables live in one context: the eager one, or a graph."""
 
@@ -63,7 +75,9 @@ class LoadedTransform:
             # A model that is exported with this transform inside must track `root`.
             self.root, self._captures = hoisting.hoist(self.program, self.wiring, check)
         self.input_specs = {name: spec for name, (spec, _) in self.program.inputs.items()}
-        self._readers = {name: features.Reader(name, s) for name, s in self.input_specs.items()}
+        specs, defaults = self.input_specs.items(), _defaults(model_dir)
+        self._readers = {name: features.Reader(name, s, defaults.get(name)) for name, s in specs}
+        self._batched = {name for name, spec in specs if row_counts.is_batch(spec)}
         self._parts: dict[frozenset[str], _Part] = {}
 
     def outputs_for(self, given: Collection[str]) -> front_ends.Features:
@@ -112,10 +126,14 @@ class LoadedTransform:
         features.check_is_dict(raw_features)
         part = self._part(raw_features)
         tensors: dict[str, tf.Tensor] = {}
+        counts: dict[str, Any] = {}
         for name, value in raw_features.items():
-            tensors.update(
-                zip(self.program.inputs[name][1], self._readers[name](value), strict=True)
-            )
+            spec, names = self.program.inputs[name]
+            parts, rows = self._readers[name](value)
+            tensors.update(zip(names, parts, strict=True))
+            if name in self._batched:
+                counts[name] = row_counts.count(spec, parts) if rows is None else rows
+        row_counts.check_known(counts)
         if tf.executing_eagerly():
             if part.function is None:
                 part.function = front_ends.as_function(
@@ -127,6 +145,7 @@ class LoadedTransform:
             results = part.function._call_flat(arguments, part.function.captured_inputs)
         else:
             results = self._inline(part, {**self._captures, **tensors, **(replacements or {})})
+            results = self._with_row_checks(part, counts, results)
         remaining, outputs = iter(results or ()), Outputs()
         for name, (spec, names) in part.outputs.items():
             if len(names) == 1:
@@ -147,6 +166,18 @@ class LoadedTransform:
         for result, spec in zip(results, specs, strict=True):
             result.set_shape(spec.shape)
         return results
+
+    def _with_row_checks(
+        self, part: _Part, counts: Mapping[str, Any], results: list[tf.Tensor]
+    ) -> list[tf.Tensor]:
+        if tf.inside_function():
+            return row_counts.checked(counts, results)
+        # A Session need only be fed what the fetched outputs are computed from.
+        remaining, checked = iter(results), []
+        for output, (_, names) in part.outputs.items():
+            needed = {name: counts[name] for name in self.inputs_for([output]) if name in counts}
+            checked += row_counts.checked(needed, [next(remaining) for _ in names])
+        return checked
 
     def _guard_export(self, graph: Any, part: _Part) -> None:
         """Makes saving fail wherever the saved function would fail when served."""

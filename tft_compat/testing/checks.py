@@ -5,7 +5,8 @@ import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tft_compat.coders.instances import InstancesToArrow
+from tft_compat.coders import in_memory
+from tft_compat.coders.instances import InstancesToArrow, arrow_to_instances
 from tft_compat.comparison import DEFAULT_RTOL, check_rtol
 from tft_compat.comparison.directory import Directory
 from tft_compat.comparison.findings import Difference
@@ -33,7 +34,7 @@ def assert_matches_golden(
 
     Args:
         preprocessing_fn: The function under test.
-        rows: The instance dicts to analyze, or a DataFrame of them.
+        rows: The instance dicts to analyze, or a DataFrame or Arrow table of them.
         metadata: Their DatasetMetadata, schema or feature spec.
         folder: Where the golden is kept.
         test_rows: The rows whose results are compared. By default, `rows`.
@@ -49,8 +50,9 @@ def assert_matches_golden(
     if not names or not set(names) <= {"v1", "v2"}:
         raise ValueError(f'front_ends must be "v1", "v2" or both. Got: {front_ends!r}')
     check_rtol(rtol)
-    folder, rows, metadata = os.fsdecode(folder), _dicts(rows), DatasetMetadata(metadata)
-    test_rows = rows if test_rows is None else _dicts(test_rows)
+    folder, metadata = os.fsdecode(folder), DatasetMetadata(metadata)
+    rows = _dicts(rows, metadata)
+    test_rows = rows if test_rows is None else _dicts(test_rows, metadata)
     if not test_rows:
         raise ValueError("A golden needs at least one row to transform.")
     golden = None if update else golden_file.read(folder)
@@ -72,8 +74,11 @@ def assert_matches_golden(
             raise AssertionError(f"{message}\nIf that is intended, {_HOW}.")
 
 
-def _dicts(rows: Any) -> list[Any]:
-    return list(rows.to_dict("records") if hasattr(rows, "iloc") else rows)
+def _dicts(rows: Any, metadata: DatasetMetadata) -> list[Any]:
+    if not hasattr(rows, "columns"):
+        return list(rows)
+    batches, layout = in_memory.to_batches(rows, metadata)
+    return [row for batch in batches for row in arrow_to_instances(batch, layout)]
 
 
 def _listed(title: str, differences: Iterable[Difference]) -> str:

@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tft_compat.beam.io.csv_header import Header
-from tft_compat.coders.columns import EXPECTED, Column, Kind
+from tft_compat.coders.columns import Column
 from tft_compat.coders.csv_cells import CellSyntax
 from tft_compat.coders.errors import DecodeError, first_refused, show
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches
+from tft_compat.coders.values import BOOLEAN_WORDS, Kind, expectation
 from tft_compat.core import list_arrays
 
 _BLANK_LINE = re.compile(rb"\A[\r\n]|\n[\r\n]|\r\r")
@@ -29,6 +30,7 @@ class CsvRecords:
         layout: Layout,
         decimal_point: str,
         missing_values: Sequence[str],
+        quoted_empty_is_text: bool,
         secondary_delimiter: str | None,
         multivalent: frozenset[str],
     ) -> None:
@@ -39,6 +41,10 @@ class CsvRecords:
         self._secondary_delimiter = secondary_delimiter or ""
         self._multivalent = multivalent
         self._required = {k for k, c in layout.columns.items() if c.size and c.default is None}
+        texts = {key for key, column in layout.columns.items() if column.kind is Kind.BYTES}
+        self._keeps_empty = texts & self._required
+        if quoted_empty_is_text:
+            self._keeps_empty |= texts - multivalent
 
     def convert(self, header: Header, records: bytes) -> pa.RecordBatch:
         self._check(header, records)
@@ -72,9 +78,8 @@ class CsvRecords:
             raise DecodeError("The header is repeated. Keep each table in a file of its own.")
 
     def _present(self, key: str, texts: pa.Array) -> pa.Array:
-        """Makes missing values null. Only where text is required is `""` the empty string."""
-        is_required_text = key in self._required and self._columns[key].kind is Kind.BYTES
-        markers = self._missing_values[1:] if is_required_text else self._missing_values
+        """Makes missing values null. An empty cell is already, but not `""`."""
+        markers = self._missing_values[1:] if key in self._keeps_empty else self._missing_values
         if markers == [""]:
             missing = pc.equal(pc.binary_length(texts), 0)
         elif markers:
@@ -84,10 +89,21 @@ class CsvRecords:
         return pc.if_else(missing, _NULL, texts) if pc.any(missing).as_py() else texts
 
     def _lists(self, column: Column, texts: pa.Array) -> pa.LargeListArray:
-        if column.key not in self._multivalent:
-            return list_arrays.from_cells(self._values(column, texts))
-        offsets, values = list_arrays.split(self._split_values(texts))
-        return pa.LargeListArray.from_arrays(offsets, self._values(column, values))
+        try:
+            return self._lists_of_present(column, texts)
+        except DecodeError:
+            # Spaces alone are no number but an empty cell. Looking for them first would be slow.
+            blank = pc.match_substring_regex(texts, r"^[ \t]*$")
+            if column.kind is Kind.BYTES or not pc.any(blank).as_py():
+                raise
+        return self._lists_of_present(column, pc.if_else(blank, _NULL, texts))
+
+    def _lists_of_present(self, column: Column, texts: pa.Array) -> pa.LargeListArray:
+        if column.key in self._multivalent:
+            offsets, values = list_arrays.split(self._split_values(texts))
+        else:
+            offsets, values = list_arrays.split_cells(texts)
+        return list_arrays.like(texts, offsets, self._values(column, values))
 
     def _split_values(self, texts: pa.Array) -> pa.Array:
         if not pc.any(pc.match_substring(texts, '"')).as_py():
@@ -106,20 +122,23 @@ class CsvRecords:
         if numbers is None:
             bad = first_refused(texts, lambda some: self._numbers(column.kind, some) is not None)
             text = bad[0].as_py()
-            hint = (
-                f" Numbers have decimal_point={self._decimal_point!r} and no thousands separator."
-                if re.fullmatch(r"[-+\d\s]*[.,'][-+\d\s.,']*", text)
-                else ""
-            )
-            raise DecodeError(
-                f"{column.label} expects {EXPECTED[column.kind]}, got {show(text)}.{hint}"
-            )
+            found = f"{show(text)}.{self._hint(text)}"
+            raise DecodeError(expectation(column.label, column.kind, found))
         return numbers
+
+    def _hint(self, text: str) -> str:
+        if not re.search(r"[1-9]", text):
+            return " If that marks a missing value, list it in missing_values."
+        if re.fullmatch(r"[-+\d\s]*[.,'][-+\d\s.,']*", text):
+            point = self._decimal_point
+            return f" Numbers have decimal_point={point!r} and no thousands separator."
+        return ""
 
     def _numbers(self, kind: Kind, texts: pa.Array) -> pa.Array | None:
         characters = list_arrays.binary_parts(texts)[1]
-        if kind is Kind.INT and np.any(characters | 32 == ord("x")):
-            return None  # Arrow would read hexadecimal, and wrap it around.
+        # Arrow would read hexadecimal integers, and wrap them around, and floats such as nan(1).
+        if np.any(characters | 32 == ord("x") if kind is Kind.INT else characters == ord("(")):
+            return None
         if self._decimal_point != ".":
             if np.any(characters == ord(".")):
                 return None
@@ -128,6 +147,9 @@ class CsvRecords:
             return _cast(kind, texts)
         except pa.ArrowInvalid:
             texts = pc.replace_substring(pc.utf8_trim_whitespace(texts), "\N{MINUS SIGN}", "-")
+        if np.any(characters | 32 == ord("e")):
+            for word, number in BOOLEAN_WORDS.items():
+                texts = pc.replace_substring_regex(texts, f"(?i)^{word}$", number)
         if kind is Kind.INT:
             texts = pc.replace_substring_regex(texts, r"^(?:\+|(-))?(\d+)(?:\.0*)?$", r"\1\2")
         try:

@@ -34,6 +34,8 @@ class ReadCsv(reader.Reader):
         encoding: The files' text encoding. Values become UTF-8.
         decimal_point: The character before a number's fraction.
         missing_values: Cells that count as empty, such as "NA".
+        quoted_empty_is_text: Whether `""` is the empty string also where text may be missing.
+            Polars, DuckDB, Spark and `CsvCoder` mean that, but writers that quote every cell don't.
         skip_initial_space: Whether spaces before a cell are padding, or part of its text.
         secondary_delimiter: The character between the values within a cell.
         multivalent_columns: The features, or columns, whose cells hold several values.
@@ -50,6 +52,7 @@ class ReadCsv(reader.Reader):
         encoding: str = "utf-8",
         decimal_point: str = ".",
         missing_values: Sequence[str] = (),
+        quoted_empty_is_text: bool = False,
         skip_initial_space: bool = True,
         secondary_delimiter: str | None = None,
         multivalent_columns: Iterable[str] | None = None,
@@ -72,7 +75,12 @@ class ReadCsv(reader.Reader):
         syntaxes = [CsvSyntax(candidate, skip_initial_space) for candidate in delimiters]
         multivalent = multivalent_keys(layout.columns, secondary_delimiter, multivalent_columns)
         records = CsvRecords(
-            layout, decimal_point, missing_values, secondary_delimiter, multivalent
+            layout,
+            decimal_point,
+            missing_values,
+            quoted_empty_is_text,
+            secondary_delimiter,
+            multivalent,
         )
         file_format = _CsvFormat(
             records, list(layout.columns), column_names, syntaxes, encoding, block_size

@@ -1,19 +1,21 @@
 """Reads TFRecord files of tf.Examples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.coders.example_coder import ExamplesToRecordBatchDecoder
+from tfx_bsl.coders.sequence_example_coder import SequenceExamplesToRecordBatchDecoder
 
 from tft_compat.beam.io import reader, tfrecords
 from tft_compat.beam.io.record_files import RecordFormat, Span
-from tft_compat.coders import ExampleProtoCoder
-from tft_compat.coders.columns import Kind
+from tft_compat.coders import ExampleProtoCoder, sequences
+from tft_compat.coders.columns import Column
 from tft_compat.coders.errors import DecodeError, convert_rows
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches
+from tft_compat.coders.values import Kind
 from tft_compat.core import files
 
 _TYPES = {Kind.BYTES: schema_pb2.BYTES, Kind.FLOAT: schema_pb2.FLOAT, Kind.INT: schema_pb2.INT}
@@ -21,6 +23,8 @@ _TYPES = {Kind.BYTES: schema_pb2.BYTES, Kind.FLOAT: schema_pb2.FLOAT, Kind.INT: 
 
 class ReadExamples(reader.Reader):
     """Reads TFRecord files of tf.Examples as a dataset.
+
+    If the schema has a `##SEQUENCE##` struct, the records are SequenceExamples.
 
     Args:
         file_pattern: A path or glob, or a list of them. Files that end in `.gz` are gunzipped.
@@ -44,8 +48,11 @@ class _ExampleFormat(RecordFormat):
         super().__init__(block_size)
         self._layout = layout
         self._batches = FlatBatches(layout)
-        columns = [{"name": key, "type": _TYPES[c.kind]} for key, c in layout.columns.items()]
-        self._flat_schema = schema_pb2.Schema(feature=columns).SerializeToString()
+        schema = schema_pb2.Schema(feature=_described(layout.context))
+        if layout.sequences:
+            struct = schema.feature.add(name=sequences.STRUCT_NAME, type=schema_pb2.STRUCT)
+            struct.struct_domain.feature.extend(_described(layout.feature_lists))
+        self._flat_schema = schema.SerializeToString()
 
     def blocks(self, path: str, chunks: Iterator[bytes]) -> Iterator[tuple[Span, bytes]]:
         pending, start, first = b"", 0, 1
@@ -75,9 +82,30 @@ class _ExampleFormat(RecordFormat):
 
     def _decode(self, records: list[bytes]) -> pa.RecordBatch:
         try:
-            # A decoder is unusable after an error, so none is kept.
-            batch = ExamplesToRecordBatchDecoder(self._flat_schema).DecodeBatch(records)
+            batch = self._new_decoder().DecodeBatch(records)
         except RuntimeError:
-            ExampleProtoCoder(self._layout.schema).decode(records[0])  # Its errors say more.
+            self._check(records[0])
             raise DecodeError("The record is not a serialized tf.Example") from None
-        return self._batches.assemble(dict(zip(batch.schema.names, batch.columns, strict=True)))
+        arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+        if self._layout.sequences:
+            struct = arrays.pop(sequences.STRUCT_NAME)
+            lists = dict(zip([field.name for field in struct.type], struct.flatten(), strict=True))
+            if any(array.null_count == len(array) for array in lists.values()):
+                self._check(records[0])  # These may be plain Examples.
+            for feature in self._layout.sequences:
+                arrays |= sequences.join_step_arrays(feature, lists)
+        return self._batches.assemble(arrays)
+
+    def _new_decoder(self) -> Any:
+        """A decoder is unusable after an error, so none is kept."""
+        if self._layout.sequences:
+            return SequenceExamplesToRecordBatchDecoder(sequences.STRUCT_NAME, self._flat_schema)
+        return ExamplesToRecordBatchDecoder(self._flat_schema)
+
+    def _check(self, record: bytes) -> None:
+        """Raises the row coder's error, which says more than the decoder's."""
+        ExampleProtoCoder(self._layout.schema).decode(record)
+
+
+def _described(columns: Mapping[str, Column]) -> list[schema_pb2.Feature]:
+    return [schema_pb2.Feature(name=key, type=_TYPES[c.kind]) for key, c in columns.items()]

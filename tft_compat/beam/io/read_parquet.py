@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from tft_compat.beam.io import reader
 from tft_compat.beam.io.record_files import open_raw
 from tft_compat.coders import typed_arrays
-from tft_compat.coders.errors import DecodeError
+from tft_compat.coders.errors import DecodeError, convert_rows
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches, flat_columns
 from tft_compat.core import files
@@ -86,8 +86,12 @@ class _ParquetFormat:
         missing = [key for key in self._layout.columns if key not in arrays]
         if missing:
             raise DecodeError(f"{path} lacks the columns {missing}")
-        return typed_arrays.convert(
-            self._batches, arrays, batch.num_rows, lambda index: f"{path}, row {first_row + index}"
+        return convert_rows(
+            lambda start, stop: typed_arrays.convert(
+                self._batches, {key: array[start:stop] for key, array in arrays.items()}
+            ),
+            batch.num_rows,
+            lambda index: f"{path}, row {first_row + index}",
         )
 
 

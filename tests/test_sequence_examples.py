@@ -1,0 +1,124 @@
+"""Schemas with a ##SEQUENCE## struct."""
+
+import apache_beam as beam
+import pytest
+import tensorflow as tf
+from google.protobuf import text_format
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+import tft_compat as tft
+import tft_compat.beam as tft_beam
+from tft_compat.coders import DecodeError, ExampleProtoCoder
+
+SCHEMA = text_format.Parse(
+    """
+    feature { name: "user" type: INT shape {} presence { min_fraction: 1 } }
+    feature { name: "##SEQUENCE##" type: STRUCT struct_domain {
+      feature { name: "clicks" type: FLOAT }
+      feature { name: "words" type: BYTES }
+      feature { name: "lengths" type: INT }
+    } }
+    tensor_representation_group { key: "" value {
+      tensor_representation { key: "clicks" value { ragged_tensor {
+        feature_path { step: "##SEQUENCE##" step: "clicks" } } } }
+      tensor_representation { key: "text" value { ragged_tensor {
+        feature_path { step: "##SEQUENCE##" step: "words" }
+        partition { row_length: "lengths" } } } }
+    } }
+    """,
+    schema_pb2.Schema(),
+)
+ROWS = [
+    {"user": 1, "clicks": [[1.0, 2.0], [], [3.0]], "words": [[b"a", b"b"]], "lengths": [[2, 0]]},
+    {"user": 2, "clicks": [[6.0]], "words": [[b"c"], []], "lengths": [[1], []]},
+    {"user": 3, "clicks": [], "words": [], "lengths": []},
+]
+FIELDS = {"clicks": "float_list", "words": "bytes_list", "lengths": "int64_list"}
+
+
+def record(row):
+    lists = {
+        key: {"feature": [{field: {"value": step}} for step in row[key]]}
+        for key, field in FIELDS.items()
+        if row[key]
+    }
+    return tf.train.SequenceExample(
+        context={"feature": {"user": {"int64_list": {"value": [row["user"]]}}}},
+        feature_lists={"feature_list": lists},
+    ).SerializeToString()
+
+
+def written(path, records):
+    with tf.io.TFRecordWriter(str(path)) as writer:
+        for one in records:
+            writer.write(one)
+    return path
+
+
+def test_the_coder():
+    coder = ExampleProtoCoder(SCHEMA)
+    assert [coder.decode(record(row)) for row in ROWS] == ROWS
+    assert [coder.decode(coder.encode(row)) for row in ROWS] == ROWS
+    message = ExampleProtoCoder(SCHEMA, serialized=False).encode(ROWS[0])
+    assert message == tf.train.SequenceExample.FromString(record(ROWS[0]))
+
+
+def test_files_and_dicts_give_the_tensors_that_serving_parses(tmp_path, v1):
+    def fn(f):
+        centered = f["clicks"] - tft.mean(f["clicks"])
+        return {"clicks": centered, "text": f["text"], "user": f["user"]}
+
+    path = written(tmp_path / "in", map(record, ROWS))
+    context = tft_beam.Context(tmp_path / "temp", force_tf_compat_v1=v1)
+    with beam.Pipeline(runner="FnApiRunner") as pipeline, context:
+        batches, config = pipeline | tft_beam.ReadExamples(path, SCHEMA)
+        data, transform_fn = (batches, config) | tft_beam.AnalyzeAndTransformDataset(fn)
+        _ = transform_fn | tft_beam.WriteTransformFn(tmp_path)
+        _ = data | tft_beam.WriteExamples(tmp_path / "files", shard_name_template="")
+        raw = tft_beam.WriteExamples(tmp_path / "raw", shard_name_template="")
+        _ = (batches, SCHEMA) | "Raw" >> raw
+
+    def records(name):
+        return sorted(tf.data.TFRecordDataset(str(tmp_path / name)).as_numpy_iterator())
+
+    assert records("raw") == sorted(map(ExampleProtoCoder(SCHEMA).encode, ROWS))
+    with tft_beam.Context(tmp_path / "temp", force_tf_compat_v1=v1):
+        from_dicts, _ = (ROWS, tft.DatasetMetadata(SCHEMA)) | tft_beam.AnalyzeAndTransformDataset(
+            fn
+        )
+    assert sorted(from_dicts | tft_beam.EncodeTransformedDataset()) == records("files")
+
+    output = tft.TFTransformOutput(tmp_path)
+    spec = tft.tf_metadata.schema_utils.schema_as_feature_spec(SCHEMA).feature_spec
+    context, lists, _ = tf.io.parse_sequence_example(
+        list(map(record, ROWS)), {"user": spec.pop("user")}, spec
+    )
+    served = output.transform_raw_features(context | lists)
+    assert served["clicks"].to_list() == [[[-2, -1], [], [0]], [[3]], []]
+    assert served["text"].to_list() == [[[[b"a", b"b"], []]], [[[b"c"]], []], []]
+    stored = tf.io.parse_example(records("files"), output.transformed_feature_spec())
+    for name in ("clicks", "text"):
+        by_user = sorted(zip(stored["user"].numpy(), stored[name].to_list(), strict=True))
+        assert [value for _, value in by_user] == served[name].to_list()
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (record(ROWS[1] | {"lengths": [[], [1]]}), '"text" expects 0 elements'),
+        (record(ROWS[1] | {"lengths": [[1]]}), '"text" expects as many steps'),
+        (
+            ExampleProtoCoder({"clicks": tf.io.VarLenFeature(tf.float32)}).encode({"clicks": [1]}),
+            '"clicks" expects a feature list',
+        ),
+    ],
+)
+def test_a_record_that_does_not_fit(tmp_path, bad, message):
+    with pytest.raises(DecodeError, match=message):
+        ExampleProtoCoder(SCHEMA).decode(bad)
+    with pytest.raises(DecodeError, match=f"record 2: Feature {message}"):
+        list(
+            tft_beam.ReadExamples(
+                written(tmp_path / "in", [record(ROWS[0]), bad]), SCHEMA
+            ).batches()
+        )
