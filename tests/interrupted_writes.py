@@ -13,22 +13,14 @@ import resource
 import shutil
 import signal
 import sys
-import threading
 
 import apache_beam as beam
+from file_steps import die_at
 
 import tft_compat.beam as tft_beam
 from tft_compat.beam import analyzer_cache
 
 FOLDER = pathlib.Path(sys.argv[1])
-CHANGES = {
-    "RecursivelyCreateDir",
-    "CopyFile",
-    "RenameFile",
-    "DeleteFile",
-    "DeleteRecursively",
-    "append",
-}
 
 
 def transform_fn(pipeline, target):
@@ -48,19 +40,7 @@ def cache(pipeline, target):
 
 
 def killed(number):
-    changes = itertools.count()
-
-    def watch(frame, event, function):
-        is_change = event == "c_call" and function.__name__ in CHANGES
-        if (
-            is_change
-            and frame.f_code.co_filename.endswith("file_io.py")
-            and next(changes) == number
-        ):
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    threading.setprofile(watch)
-    sys.setprofile(watch)
+    die_at(number)
 
 
 def full(number):
@@ -70,7 +50,7 @@ def full(number):
 
 logging.disable()
 for write, fault in itertools.product((transform_fn, metadata, cache), (killed, full)):
-    for number in range(200):
+    for number in range(400):
         target = FOLDER / f"{write.__name__}-{fault.__name__}-{number:03}"
         shutil.copytree(FOLDER / "old", target)
         pipeline = beam.Pipeline(runner="FnApiRunner")

@@ -4,7 +4,6 @@ FOLDER holds an earlier `upgrade/` and `golden/`. Each state that a fault leaves
 is copied to `FOLDER/states/<which>-<fault>-<number>`.
 """
 
-import itertools
 import os
 import pathlib
 import resource
@@ -12,30 +11,17 @@ import shutil
 import signal
 import sys
 
+from file_steps import die_at
 from pipelines import FLOAT, rows_of
 
 from tft_compat import cli, testing
 from tft_compat.cli import upgrading
 from tft_compat.testing import golden_file
 
-READS = ("FileExists", "IsDirectory", "GetChildren", "read", "Stat", "isinstance", "len", "list")
-
 
 def contents(folder):
     paths = pathlib.Path(folder).rglob("*")
     return {str(p.relative_to(folder)): p.read_bytes() for p in paths if p.is_file()}
-
-
-def die_at(step):
-    """Kills this process just before its `step`-th call into TensorFlow's file system."""
-    steps = itertools.count()
-
-    def watch(frame, event, function):
-        is_write = event == "c_call" and function.__name__ not in READS
-        if is_write and frame.f_code.co_filename.endswith("file_io.py") and next(steps) == step:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    sys.setprofile(watch)
 
 
 def limit_files_to(size):

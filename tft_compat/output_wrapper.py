@@ -9,20 +9,20 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.analyzers import token_files
-from tft_compat.core import files
 from tft_compat.keras_layers import flavors, layer_class, serving, training
 from tft_compat.saved import (
     directory,
-    extras,
     features,
     loading,
-    metadata_folder,
+    manifest,
     saved_transform_io,
     vocabulary_sizes,
 )
 from tft_compat.saved.applying import Outputs
 from tft_compat.saved.stored import StoredTransform
-from tft_compat.tf_metadata import metadata_io, schema_utils
+from tft_compat.saved.version import Version
+from tft_compat.storage import files
+from tft_compat.tf_metadata import metadata_folder, schema_utils
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 
 
@@ -35,7 +35,13 @@ def __getattr__(name: str) -> Any:
 class TFTransformOutput:
     """A stored transform_fn, of any release of this library or of tf.Transform.
 
-    `allow_pickle` permits one that holds Python code, from `apply_pyfunc`.
+    It stands for the output that the folder holds when it is first used. If the folder is written
+    again, what is already loaded stays as it was, and whatever needs a file is an error.
+
+    Args:
+        transform_output_dir: The folder that `WriteTransformFn` wrote. If TensorFlow cannot read
+            its store, as with `s3://`, the paths of the model's files are those of a local copy.
+        allow_pickle: Permits a transform_fn that holds Python code, from `apply_pyfunc`.
     """
 
     TRANSFORMED_METADATA_DIR = directory.TRANSFORMED_METADATA
@@ -53,6 +59,7 @@ class TFTransformOutput:
         self, transform_output_dir: str | os.PathLike[str], *, allow_pickle: bool = False
     ) -> None:
         self._root = os.fsdecode(transform_output_dir)
+        self._version = Version(self._root)
         self._allow_pickle = allow_pickle
         self._layers: dict[Any, Any] = {}
 
@@ -62,11 +69,11 @@ class TFTransformOutput:
     @functools.cached_property
     def stored_transform(self) -> StoredTransform:
         """The one copy of the tables, which the layers and `transform_raw_features` share."""
-        return StoredTransform(self.transform_savedmodel_dir, self._allow_pickle)
+        return StoredTransform(self._version, self._allow_pickle)
 
     @property
     def transform_savedmodel_dir(self) -> str:
-        return directory.locate(self._root, self.TRANSFORM_FN_DIR)
+        return self._version.read_model(str)
 
     @property
     def pre_transform_statistics_path(self) -> str:
@@ -78,13 +85,11 @@ class TFTransformOutput:
 
     @functools.cached_property
     def transformed_metadata(self) -> DatasetMetadata:
-        return metadata_io.read_metadata(
-            directory.locate(self._root, self.TRANSFORMED_METADATA_DIR)
-        )
+        return self._version.read(directory.Folders.read_transformed_metadata)
 
     @functools.cached_property
     def raw_metadata(self) -> DatasetMetadata:
-        return metadata_io.read_metadata(directory.locate_raw_metadata(self._root))
+        return self._version.read(directory.Folders.read_raw_metadata)
 
     def _specs(
         self, which: str, metadata: DatasetMetadata
@@ -108,34 +113,42 @@ class TFTransformOutput:
 
     def vocabulary_file_by_name(self, vocab_filename: str) -> str | None:
         """Returns the path of a vocabulary, or None if there is none of that name."""
-        asset_map = directory.read_asset_map(self._root)
-        assets = os.path.join(self.transform_savedmodel_dir, tf.saved_model.ASSETS_DIRECTORY)
-        if vocab_filename in asset_map:
-            return files.inside(assets, asset_map[vocab_filename])
-        for name in (vocab_filename, token_files.sanitized(vocab_filename)):
-            for suffix in ("", token_files.GZIP_SUFFIX):
-                if files.gfile.exists(path := files.inside(assets, name + suffix)):
-                    return path
-        return None
+        return self._version.read_model(lambda model: self._vocabulary_file(vocab_filename, model))
 
     def vocabulary_by_name(self, vocab_filename: str) -> list[bytes]:
         """Returns a vocabulary's entries, in the order of their ids."""
-        path = self.vocabulary_file_by_name(vocab_filename)
+        return self._version.read_model(lambda model: self._vocabulary(vocab_filename, model))
+
+    def _asset_map(self) -> dict[str, str]:
+        return directory.locate(self._root).read_asset_map()
+
+    def _vocabulary_file(self, vocab_filename: str, model_dir: str) -> str | None:
+        assets = os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY)
+        if vocab_filename in (asset_map := self._asset_map()):
+            return files.inside(assets, asset_map[vocab_filename])
+        for name in (vocab_filename, token_files.sanitized(vocab_filename)):
+            for suffix in ("", token_files.GZIP_SUFFIX):
+                if files.exists(path := files.inside(assets, name + suffix)):
+                    return path
+        return None
+
+    def _vocabulary(self, vocab_filename: str, model_dir: str) -> list[bytes]:
+        path = self._vocabulary_file(vocab_filename, model_dir)
         if path is None:
-            assets = os.path.join(self.transform_savedmodel_dir, tf.saved_model.ASSETS_DIRECTORY)
-            names = sorted(directory.read_asset_map(self._root)) or files.listed(assets)
+            assets = os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY)
+            names = sorted(self._asset_map()) or files.listed(assets)
             raise ValueError(
                 f"{self._root} has no vocabulary named {vocab_filename!r}. It has: {names}"
             )
-        extras.check_present(path)
-        extras.check_files(self.transform_savedmodel_dir, only=os.path.basename(path))
+        manifest.check_present(path)
+        manifest.check_files(model_dir, only=os.path.basename(path))
         vocabulary_sizes.check_whole(path)
         vocabulary_sizes.check(path, self._vocabulary_sizes)
         return token_files.read(path)
 
     @functools.cached_property
     def _vocabulary_sizes(self) -> vocabulary_sizes.Sizes:
-        return loading.expected_vocabulary_sizes(self.transform_savedmodel_dir)
+        return self._version.read_model(loading.expected_vocabulary_sizes)
 
     def vocabulary_size_by_name(self, vocab_filename: str) -> int:
         return len(self.vocabulary_by_name(vocab_filename))

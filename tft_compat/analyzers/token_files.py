@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from tft_compat.analyzers.groups import as_text
-from tft_compat.core import files, front_ends
+from tft_compat.core import front_ends
 from tft_compat.core.list_arrays import binary_parts
+from tft_compat.storage import files, local_copies
 
 FORMATS = ("text", "tfrecord_gzip")
 GZIP_SUFFIX = ".tfrecord.gz"
@@ -83,7 +84,7 @@ def write(
     if file_format == "text":
         files.write(path, binary_parts(_joined(entries, b"\n"))[1].tobytes())
     else:
-        with tf.io.TFRecordWriter(path, "GZIP") as writer:
+        with local_copies.written_to(path) as local, tf.io.TFRecordWriter(local, "GZIP") as writer:
             for entry in entries.to_pylist():
                 writer.write(entry)
     return path
@@ -108,5 +109,5 @@ def read_records(path: str, compression: str = "") -> list[bytes]:
 def read(path: str) -> list[bytes]:
     """Returns a vocabulary file's entries."""
     if path.endswith(GZIP_SUFFIX):
-        return read_records(path, "GZIP")
+        return read_records(local_copies.for_tensorflow(path), "GZIP")
     return files.read(path).splitlines()

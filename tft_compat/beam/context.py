@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.core import front_ends
+from tft_compat.storage import files
 
 _STACK: contextvars.ContextVar[tuple[Mapping[str, Any], ...]] = contextvars.ContextVar(
     "contexts", default=({},)
@@ -62,7 +63,8 @@ class Context:
                 "`with tft_beam.Context(temp_dir=...):`."
             )
         path = os.path.join(os.fsdecode(cls._get("temp_dir")), cls._TEMP_SUBDIR)
-        tf.io.gfile.makedirs(path)
+        files.check_usable(path)
+        files.make_folder(path)
         return path
 
     @classmethod

@@ -1,13 +1,17 @@
 """Lets a transform take plain lists, with no pipeline, and return lists."""
 
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
 
 # The embedded runner works in this process, so lists reach it and return without being encoded.
 _LISTS: dict[str, list[Any]] = {}
+_OPTIONS_LOCK = threading.Lock()
 
 
 def map_data(value: Any, convert: Callable[[Any], Any]) -> Any:
@@ -40,6 +44,19 @@ def _read(_: bytes, key: str) -> list[Any]:
 
 def _collect(element: Any, key: str) -> None:
     _LISTS[key].append(element)
+
+
+def private_pipeline() -> beam.Pipeline:
+    """Returns a pipeline on the embedded runner, which uses the caller's file-system options."""
+    # Beam's default would parse sys.argv, and try to download another runner.
+    options = PipelineOptions([])
+    # A new Pipeline makes its options those of all file systems in the process.
+    with _OPTIONS_LOCK:
+        callers = FileSystems._pipeline_options
+        pipeline = beam.Pipeline("FnApiRunner", options)
+        if FileSystems._pipeline_options is options:
+            FileSystems.set_options(callers)
+    return pipeline
 
 
 class EmbeddableTransform(beam.PTransform):
@@ -84,9 +101,7 @@ class EmbeddableTransform(beam.PTransform):
         return pipeline.apply(self, map_data(left, deferred), label)
 
     def _run_embedded(self, left: Any, label: str | None) -> Any:
-        # Beam's default would parse sys.argv, and try to download another runner.
-        options = beam.options.pipeline_options.PipelineOptions([])
-        pipeline = self.pipeline = beam.Pipeline("FnApiRunner", options)
+        pipeline = self.pipeline = private_pipeline()
         keys: list[str] = []
 
         def register(items: list[Any]) -> str:

@@ -11,12 +11,13 @@ import tensorflow as tf
 from tft_compat.beam.experimental import PTransformAnalyzer
 from tft_compat.core.analyzer import FileOutput, Output
 from tft_compat.core.recording import Call
+from tft_compat.storage import files
 
 
 def apply(data: beam.PCollection, ptransform: beam.PTransform, label: str, temp_dir: str) -> Any:
     if isinstance(ptransform, PTransformAnalyzer):
         ptransform.base_temp_dir = os.path.join(temp_dir, uuid.uuid4().hex)
-        tf.io.gfile.makedirs(ptransform.base_temp_dir)
+        files.make_folder(ptransform.base_temp_dir)
     return data | label >> ptransform
 
 

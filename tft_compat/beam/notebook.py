@@ -56,5 +56,5 @@ def analyze(
         shown.total_rows = sum(batch.num_rows for batch in batches)
         _ = batches | _AnalyzeAndWrite(preprocessing_fn, layout, path, shown.key)
     # Any pickle in it is the caller's own function.
-    model = loading.read_model(directory.locate(path, directory.TRANSFORM_FN))
+    model = loading.read_model(directory.locate(path).model)
     return TFTransformOutput(path, allow_pickle=loading.holds_pickles(model))

@@ -7,8 +7,9 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.comparison.directory import Directory
-from tft_compat.core import files, front_ends
-from tft_compat.saved import directory, extras, metadata_folder
+from tft_compat.core import front_ends
+from tft_compat.saved import directory, extras, manifest, publishing
+from tft_compat.storage import files
 from tft_compat.tf_metadata import metadata_io
 
 _PIECES = ("", directory.TRANSFORM_FN, directory.TRANSFORMED_METADATA, directory.RAW_METADATA)
@@ -22,7 +23,8 @@ def check_apart(old: str, new: str) -> None:
     )
     if any(a.is_relative_to(b) or b.is_relative_to(a) for a in sources for b in targets):
         raise ValueError(f"{old} must stay as it is, but {new} overlaps it. Choose another NEW.")
-    if os.path.exists(new) and not os.path.isdir(new):
+    files.check_usable(new)
+    if files.is_file(new):
         raise ValueError(f"{new} is not a directory.")
 
 
@@ -37,10 +39,11 @@ def rewrite(old: Directory, scratch: str) -> Directory:
     model_dir = os.path.join(scratch, directory.TRANSFORM_FN)
     tracer.trace(transform_fn, old.inputs).export(model_dir)
     # Trainers read vocabularies that the graph does not, and the statistics still hold.
-    for folder in (tf.saved_model.ASSETS_DIRECTORY, os.path.dirname(extras.RAW_METADATA)):
-        if files.gfile.exists(source := os.path.join(old.model_dir, folder)):
-            _copy_missing(source, os.path.join(model_dir, folder))
-    extras.write_checksums(model_dir)
+    for folder in (tf.saved_model.ASSETS_DIRECTORY, manifest.FOLDER):
+        for name, file in files.walk(os.path.join(old.model_dir, folder)).items():
+            if not files.exists(target := os.path.join(model_dir, folder, name)):
+                files.copy(file.path, target)
+    manifest.write(model_dir)
     if old.raw_metadata is not None:
         for raw in (
             os.path.join(model_dir, extras.RAW_METADATA),
@@ -48,7 +51,7 @@ def rewrite(old: Directory, scratch: str) -> Directory:
         ):
             metadata_io.write_metadata(old.raw_metadata, raw)
     metadata_dir = os.path.join(scratch, directory.TRANSFORMED_METADATA)
-    metadata_folder.write(old.output.transformed_metadata, old.asset_map, metadata_dir)
+    metadata_io.write_with_asset_map(old.output.transformed_metadata, old.asset_map, metadata_dir)
     new = Directory(scratch)
     # Rows that have every feature would not show this, but a server has no label to give.
     if new.needs != old.needs:
@@ -56,12 +59,5 @@ def rewrite(old: Directory, scratch: str) -> Directory:
     return new
 
 
-def _copy_missing(source: str, target: str) -> None:
-    files.gfile.makedirs(target)
-    for name in set(files.gfile.listdir(source)) - set(files.gfile.listdir(target)):
-        paths = os.path.join(source, name), os.path.join(target, name)
-        (files.copy_tree if files.gfile.isdir(paths[0]) else files.gfile.copy)(*paths)
-
-
 def publish(staged: Directory, path: str) -> None:
-    directory.publish(path, staged.model_dir, staged.output.transformed_metadata, staged.asset_map)
+    publishing.publish(path, staged.model_dir, staged.output.transformed_metadata, staged.asset_map)

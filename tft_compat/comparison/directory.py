@@ -43,7 +43,7 @@ class Directory:
 
     @functools.cached_property
     def asset_map(self) -> dict[str, str]:
-        return directory.read_asset_map(self.path)
+        return directory.locate(self.path).read_asset_map()
 
     @functools.cached_property
     def description(self) -> description.Description:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from tft_compat.core import files
+from tft_compat.storage import files, local_copies, shards
 
 T = TypeVar("T")
 Names = str | Collection[str]
@@ -39,9 +39,9 @@ def dataset(
     if batch_size < 1:
         raise ValueError(f"batch_size must be positive. Got: {batch_size}")
     inputs = list(without(feature_spec, () if label is None else label))
-    paths = _matches(patterns)
+    paths = [local_copies.for_tensorflow(file.path) for file in shards.whole_files(patterns)]
     compressions = ["GZIP" if path.endswith(".gz") else "" for path in paths]
-    shards = tf.data.Dataset.from_tensor_slices((paths, compressions))
+    sources = tf.data.Dataset.from_tensor_slices((paths, compressions))
 
     @tf.autograph.experimental.do_not_convert
     def read(path: tf.Tensor, compression: tf.Tensor) -> tf.data.Dataset:
@@ -56,24 +56,8 @@ def dataset(
         return {name: parsed[name] for name in inputs}, labels
 
     if shuffle_buffer:
-        records = shards.shuffle(len(paths), seed).interleave(read, cycle_length=16)
+        records = sources.shuffle(len(paths), seed).interleave(read, cycle_length=16)
         records = records.shuffle(shuffle_buffer, seed)
     else:
-        records = shards.flat_map(read)
+        records = sources.flat_map(read)
     return records.batch(batch_size).map(parse, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
-
-
-def _matches(patterns: files.Patterns) -> list[str]:
-    listed = files.as_list(patterns)
-    if not listed:
-        raise ValueError("file_pattern is an empty list.")
-    paths = []
-    for pattern in listed:
-        try:
-            found = tf.io.gfile.glob(pattern)
-        except tf.errors.NotFoundError:
-            found = []
-        if not found:
-            raise FileNotFoundError(f"No files match {pattern}")
-        paths += sorted(found)
-    return list(dict.fromkeys(paths))

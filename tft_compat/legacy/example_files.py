@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tft_compat.core import files
+from tft_compat.storage import files, local_copies, shards
 
 # These tuned the queues and their threads.
 _IGNORED = {
@@ -45,11 +45,15 @@ def batch_reader(
     if unknown := sorted(tuning.keys() - _IGNORED):
         raise TypeError(f"Unknown options for reading: {unknown}")
     patterns = files.as_list(file_pattern)
+    # An Estimator calls its input function anew for each evaluation.
+    readable = functools.cache(lambda file: local_copies.for_tensorflow(file.path))
 
     def read() -> tuple[Any, tf.Tensor]:
-        paths = [path for pattern in patterns for path in sorted(tf.io.gfile.glob(pattern))]
-        if not paths:
-            raise ValueError(f"No files match {patterns}.")
+        try:
+            found = shards.whole_files(patterns)
+        except FileNotFoundError as error:
+            raise ValueError(f"{error}.") from None
+        paths = list(map(readable, found))
         open_file = _dataset_maker(reader)
         data = tf.data.Dataset.from_tensor_slices(paths)
         if randomize_input:

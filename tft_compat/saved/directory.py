@@ -1,100 +1,105 @@
-"""The layout of a transform output directory, and how one replaces another as a whole.
+"""The layout of a transform output directory, and where its current output is."""
 
-A new output is assembled in a pending folder. A marker file then commits it: from that moment
-readers take it from there, until it has been moved into place. A writer that was killed leaves
-the old output or the new one, and the next writer finishes or discards its work.
-"""
-
+import dataclasses
+import hashlib
 import os
-from collections.abc import Mapping
-from typing import Any
 
-from tft_compat.core import files
-from tft_compat.core.files import gfile
-from tft_compat.saved import extras, metadata_folder
-from tft_compat.tf_metadata import metadata_io
+from tft_compat.saved import manifest
+from tft_compat.storage import commit, files, local_copies
+from tft_compat.tf_metadata import metadata_folder, metadata_io, schema_checksums
+from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
+from tft_compat.tf_metadata.metadata_folder import SCHEMA_FILE
+from tft_compat.tf_metadata.schema_checksums import Origin
 
 TRANSFORM_FN = "transform_fn"
 TRANSFORMED_METADATA = "transformed_metadata"
 RAW_METADATA = "metadata"
 # Where tf.Transform's early examples had users write the raw schema.
 _OLD_RAW_METADATA = "raw_metadata"
-_PENDING = ".pending_transform_fn"
-_MARKER = "committed"
+# Release 0.2.0 assembled an output here, marked it as committed, and then moved it into place.
+OLD_PENDING = ".pending_transform_fn"
+_OLD_MARKER = "committed"
 
 
-def locate(root: str, piece: str) -> str:
-    """Returns where one of the three folders of the current output is."""
-    pending = os.path.join(root, _PENDING)
-    if gfile.exists(os.path.join(pending, _MARKER)) and gfile.exists(os.path.join(pending, piece)):
-        return os.path.join(pending, piece)
-    return os.path.join(root, piece)
+@dataclasses.dataclass(frozen=True)
+class Folders:
+    """The folders of an output. They lie outside their usual places while a writer replaces it."""
+
+    root: str
+    model: str
+    transformed_metadata: str
+    # A committed raw schema's folder, which counts unless the user has written their own.
+    pending_raw_metadata: str | None
+
+    def read_asset_map(self) -> dict[str, str]:
+        return metadata_folder.read_asset_map(self.transformed_metadata)
+
+    def read_transformed_metadata(self) -> DatasetMetadata:
+        self._check_schema(self.transformed_metadata, manifest.SCHEMA, {Origin.ALONE})
+        return metadata_io.read_metadata(self.transformed_metadata)
+
+    def read_raw_metadata(self) -> DatasetMetadata:
+        folder = os.path.join(self.root, RAW_METADATA)
+        if self.pending_raw_metadata and not self.has_users_raw_schema():
+            folder = self.pending_raw_metadata
+        if not files.listed(folder) and files.is_folder(os.path.join(self.root, _OLD_RAW_METADATA)):
+            folder = os.path.join(self.root, _OLD_RAW_METADATA)
+        self._check_schema(folder, manifest.RAW_SCHEMA, {Origin.ALONE, None})
+        return metadata_io.read_metadata(folder)
+
+    def _check_schema(self, folder: str, key: str, users_own: set[Origin | None]) -> None:
+        """Refuses a schema that is neither this model's nor one that the user put in its place."""
+        path = os.path.join(folder, SCHEMA_FILE)
+        digest = (manifest.read(self.model) or {}).get(key)
+        contents = _read_if_there(path)
+        if digest is None or not contents or schema_checksums.origin_of(contents) in users_own:
+            return
+        if hashlib.sha256(contents).hexdigest() != digest:
+            raise schema_checksums.changed(path)
+
+    def has_users_raw_schema(self) -> bool:
+        """Whether `metadata/` holds a schema that did not come with a transform_fn."""
+        # In this order, since a writer replaces the public one first.
+        private = _read_if_there(os.path.join(self.root, TRANSFORM_FN, manifest.RAW_SCHEMA_FILE))
+        public = _read_if_there(os.path.join(self.root, RAW_METADATA, SCHEMA_FILE))
+        if not public:
+            return False
+        if origin := schema_checksums.origin_of(public):
+            return origin is Origin.ALONE
+        # Release 0.2.0 did not mark its own.
+        is_claimed = self.pending_raw_metadata and files.is_folder(self.pending_raw_metadata)
+        return public != private and not is_claimed
 
 
-def locate_raw_metadata(root: str) -> str:
-    current, old = locate(root, RAW_METADATA), os.path.join(root, _OLD_RAW_METADATA)
-    is_there = gfile.exists(current) and gfile.listdir(current)
-    return old if not is_there and gfile.exists(old) else current
+def locate(root: str) -> Folders:
+    pieces = TRANSFORM_FN, TRANSFORMED_METADATA, RAW_METADATA
+    if pending := commit.pending(root, TRANSFORM_FN):
+        return Folders(root, *(os.path.join(pending, piece) for piece in pieces))
+    moving = {}
+    if files.is_file(os.path.join(root, OLD_PENDING, _OLD_MARKER)):
+        folders = {piece: os.path.join(root, OLD_PENDING, piece) for piece in pieces}
+        moving = {piece: folder for piece, folder in folders.items() if files.is_folder(folder)}
+    model, transformed = (moving.get(piece, os.path.join(root, piece)) for piece in pieces[:2])
+    return Folders(root, model, transformed, moving.get(RAW_METADATA))
 
 
-def read_asset_map(root: str) -> dict[str, str]:
-    return metadata_folder.read_asset_map(locate(root, TRANSFORMED_METADATA))
-
-
-def publish(root: str, model_dir: str, metadata: Any, asset_map: Mapping[str, str] | None) -> None:
-    """Makes a SavedModel and its output schema the contents of `root`, beside any other files."""
-    pending = os.path.join(root, _PENDING)
-    targets = (os.path.join(folder, TRANSFORM_FN) for folder in (root, pending))
-    if os.path.realpath(model_dir) in map(os.path.realpath, targets):
-        raise ValueError(
-            f"Cannot write a transform_fn to {root}, the directory that it was read from."
-        )
-    _settle(root)
-    try:
-        files.copy_tree(model_dir, os.path.join(pending, TRANSFORM_FN))
-        metadata_folder.write(metadata, asset_map, os.path.join(pending, TRANSFORMED_METADATA))
-        if _owns_raw_metadata(root):
-            raw = os.path.join(model_dir, extras.RAW_METADATA)
-            gfile.makedirs(os.path.join(pending, RAW_METADATA))
-            if gfile.exists(raw):
-                files.copy_tree(raw, os.path.join(pending, RAW_METADATA))
-        files.write(os.path.join(pending, _MARKER), b"")
-    finally:
-        _settle(root)
-
-
-def _owns_raw_metadata(root: str) -> bool:
-    """Whether the raw schema is absent or an earlier transform_fn's, and so not the user's own."""
-    public, private = (
-        os.path.join(root, folder, metadata_io.SCHEMA_FILE)
-        for folder in (RAW_METADATA, os.path.join(TRANSFORM_FN, extras.RAW_METADATA))
+def loadable(model_dir: str) -> str:
+    """Returns a SavedModel's folder, or a new local copy of one that TensorFlow cannot read."""
+    if local_copies.is_readable_by_tensorflow(model_dir) or not files.is_folder(model_dir):
+        return model_dir
+    copy = local_copies.fetch(model_dir)
+    # Of a model with no checksums, the schema beside it tells how long the vocabularies are.
+    remote, local = (
+        os.path.join(os.path.dirname(folder.rstrip("/")), TRANSFORMED_METADATA, SCHEMA_FILE)
+        for folder in (model_dir, copy)
     )
-    if not gfile.exists(public):
-        return True
-    return bool(gfile.exists(private) and files.read(public) == files.read(private))
+    if not manifest.exists(copy) and files.is_file(remote):
+        files.copy(remote, local)
+    return copy
 
 
-def _settle(root: str) -> None:
-    """Moves a committed output into place, or discards one that is not."""
-    pending = os.path.join(root, _PENDING)
-    marker, model = os.path.join(pending, _MARKER), os.path.join(pending, TRANSFORM_FN)
-    if gfile.exists(marker) and gfile.exists(model):
-        # The model goes first and comes back last, so that no other reader can load a mix.
-        target = os.path.join(root, TRANSFORM_FN)
-        if gfile.exists(target):
-            files.remove(os.path.join(pending, "replaced"))
-            gfile.rename(target, os.path.join(pending, "replaced"))
-        for folder in (TRANSFORMED_METADATA, RAW_METADATA):
-            if gfile.exists(os.path.join(pending, folder)):
-                for name in metadata_folder.FILES:
-                    new, old = (os.path.join(base, folder, name) for base in (pending, root))
-                    if gfile.exists(new):
-                        # A copy, since readers still take it from the pending folder.
-                        gfile.copy(new, moving := os.path.join(pending, "moving"), overwrite=True)
-                        gfile.makedirs(os.path.dirname(old))
-                        gfile.rename(moving, old, overwrite=True)
-                    else:
-                        files.remove(old)
-        gfile.rename(model, target)
-    files.remove(marker)
-    files.remove(pending)
+def _read_if_there(path: str) -> bytes | None:
+    try:
+        return files.read(path)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        return None

@@ -6,22 +6,18 @@ import os
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from tft_compat.core import documents, files
 from tft_compat.core.analyzer import FileOutput
 from tft_compat.core.recording import Results
 from tft_compat.core.tracing import Plan
+from tft_compat.saved import manifest
+from tft_compat.storage import documents, files
 
-FORMAT_VERSION = 1
 # A larger result is no longer readable, and slow to write.
 _MOST_VALUES = 250_000
-_MODEL = tf.saved_model.SAVED_MODEL_FILENAME_PB
-_FOLDER = "assets.extra"
-_MANIFEST = "tft_compat.json"
-_ANALYZERS = "analyzers.json"
+STATISTICS = os.path.join(manifest.FOLDER, "analyzers.json")
 _STATISTICS_SHAPE = {str: {str: documents.nested(float, int, str)}}
-RAW_METADATA = os.path.join(_FOLDER, "raw_metadata")
+RAW_METADATA = os.path.join(manifest.FOLDER, "raw_metadata")
 
 
 def write_statistics(model_dir: str, plan: Plan, results: Results) -> None:
@@ -35,16 +31,7 @@ def write_statistics(model_dir: str, plan: Plan, results: Results) -> None:
         }
         for name, call in sorted(plan.calls.items())
     }
-    files.write_json(os.path.join(model_dir, _FOLDER, _ANALYZERS), statistics)
-
-
-def write_checksums(model_dir: str) -> None:
-    assets = os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY)
-    names = [x for x in files.listed(assets) if not files.gfile.isdir(os.path.join(assets, x))]
-    digests = {name: files.sha256(os.path.join(assets, name)) for name in names}
-    manifest = {"format_version": FORMAT_VERSION, "asset_sha256": digests}
-    manifest["model_sha256"] = files.sha256(os.path.join(model_dir, _MODEL))
-    files.write_json(os.path.join(model_dir, _FOLDER, _MANIFEST), manifest)
+    files.write_json(os.path.join(model_dir, STATISTICS), statistics)
 
 
 def _plain(value: Any) -> Any:
@@ -72,37 +59,11 @@ def _plain(value: Any) -> Any:
 
 def read_statistics(model_dir: str) -> dict[str, dict[str, Any]] | None:
     """Returns each analyzer's outputs by name, or None if tf.Transform wrote the model."""
-    path = os.path.join(model_dir, _FOLDER, _ANALYZERS)
-    return documents.read(path, _STATISTICS_SHAPE) if files.gfile.exists(path) else None
+    path = os.path.join(model_dir, STATISTICS)
+    return documents.read(path, _STATISTICS_SHAPE) if files.is_file(path) else None
 
 
-def check_present(asset: str) -> None:
-    if not files.gfile.exists(asset) or files.gfile.isdir(asset):
-        raise FileNotFoundError(f"The transform_fn's file {asset} is missing.")
-
-
-def has_checksums(model_dir: str) -> bool:
-    return bool(files.gfile.exists(os.path.join(model_dir, _FOLDER, _MANIFEST)))
-
-
-def check_files(model_dir: str, only: str | None = None) -> None:
-    """Refuses a model whose files, or whose `only` asset, are not as they were written."""
-    if not has_checksums(model_dir):
-        return
-    path = os.path.join(model_dir, _FOLDER, _MANIFEST)
-    manifest = documents.read(path, {"asset_sha256": {str: str}}, FORMAT_VERSION)
-    if only is None and "model_sha256" in manifest:
-        _check(os.path.join(model_dir, _MODEL), manifest["model_sha256"])
-    for name, digest in manifest["asset_sha256"].items():
-        asset = files.inside(os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY), name)
-        if only in (None, name):
-            _check(asset, digest)
-
-
-def _check(path: str, digest: str) -> None:
-    check_present(path)
-    if files.sha256(path) != digest:
-        raise ValueError(
-            f"{path} was shortened or changed after the transform_fn was written, so its results "
-            "would be wrong. Restore it, or analyze again."
-        )
+write_checksums = manifest.write
+check_present = manifest.check_present
+has_checksums = manifest.exists
+check_files = manifest.check_files

@@ -2,21 +2,11 @@
 
 import os
 import pathlib
-import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-from tft_compat.core import files
-
-
-def _names(folder: str) -> Iterator[str]:
-    for entry in sorted(files.gfile.listdir(folder)):
-        name = entry.rstrip("/")
-        if files.gfile.isdir(path := os.path.join(folder, name)):
-            yield from (f"{name}/{inner}" for inner in _names(path))
-        else:
-            yield name
+from tft_compat.storage import files, local_copies
 
 
 class Snapshot:
@@ -24,14 +14,14 @@ class Snapshot:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self.digests = {name: files.sha256(os.path.join(folder, name)) for name in _names(folder)}
+        self.digests = {name: files.sha256(file.path) for name, file in files.walk(folder).items()}
 
     def check(self, prefix: str = "") -> None:
         """Refuses to go on if a file whose name starts with `prefix` is no longer the same."""
         for name, digest in self.digests.items():
             path = os.path.join(self._folder, name)
             if name.startswith(prefix) and (
-                not files.gfile.exists(path) or files.sha256(path) != digest
+                not files.is_file(path) or files.sha256(path) != digest
             ):
                 raise ValueError(
                     f"{path} was changed or removed after the transform_fn was loaded, so a saved "
@@ -48,11 +38,6 @@ class _TemporaryPath(str):
     """The path of a folder that is removed with the last reference to this object, or at exit."""
 
 
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child shares the folder.
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def _write(path: str, data: bytes) -> None:
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -65,7 +50,7 @@ def unpack(contents: Mapping[str, bytes]) -> str:
     """Writes files to a private folder, which lasts as long as the path that is returned."""
     folder = tempfile.mkdtemp(prefix="tft_compat_")
     path = _TemporaryPath(folder)
-    remove = weakref.finalize(path, _remove, folder, os.getpid())
+    remove = weakref.finalize(path, local_copies.remove_own, folder, os.getpid())
     try:
         for name, data in contents.items():
             _write(files.inside(folder, name), data)

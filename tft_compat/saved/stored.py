@@ -5,20 +5,23 @@ from typing import Any
 
 import tensorflow as tf
 
+from tft_compat.saved import directory
 from tft_compat.saved.applying import LoadedTransform
+from tft_compat.saved.version import Version
 
 
 class StoredTransform:
     """A transform_fn's SavedModel, loaded on first use in each context."""
 
-    def __init__(self, model_dir: str, allow_pickle: bool = False) -> None:
-        self.model_dir = model_dir
+    def __init__(self, source: str | Version, allow_pickle: bool = False) -> None:
+        """`source` is the SavedModel's folder, or the output directory that holds it."""
+        self._source = source
         self._allow_pickle = allow_pickle
         self._eager: list[LoadedTransform] = []
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.model_dir, self._allow_pickle)
+        return type(self), (self._source, self._allow_pickle)
 
     def loaded(self) -> LoadedTransform:
         if self._eager and tf.compat.v1.executing_eagerly_outside_functions():
@@ -29,6 +32,12 @@ class StoredTransform:
                 self._eager if tf.executing_eagerly() else tf.compat.v1.get_collection_ref((self,))
             )
             if not here:
-                here.append(LoadedTransform(self.model_dir, self._allow_pickle))
+                here.append(self._load())
             loaded: LoadedTransform = here[0]
             return loaded
+
+    def _load(self) -> LoadedTransform:
+        source = self._source
+        if isinstance(source, str):
+            return LoadedTransform(directory.loadable(source), self._allow_pickle)
+        return source.read_model(lambda folder: LoadedTransform(folder, self._allow_pickle))

@@ -14,10 +14,10 @@ import tensorflow as tf
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tft_compat.analyzers import token_files
-from tft_compat.core import files
 from tft_compat.core.front_ends import Program
 from tft_compat.core.wiring import Wiring, node_of
 from tft_compat.saved import directory
+from tft_compat.storage import files
 from tft_compat.tf_metadata import metadata_io, schema_utils
 
 # By file name: a feature that is looked up in the file, and how many entries that takes.
@@ -106,9 +106,8 @@ def _count_entries(path: str) -> int:
     if path.endswith(token_files.GZIP_SUFFIX):
         return len(token_files.read(path))
     count, last = 0, b"\n"
-    with files.gfile.GFile(path, "rb") as file:
-        while block := file.read(1 << 22):
-            count, last = count + block.count(b"\n"), block[-1:]
+    for block in files.blocks(path):
+        count, last = count + block.count(b"\n"), block[-1:]
     return count + (last != b"\n")
 
 
@@ -144,8 +143,8 @@ def check_whole(path: str) -> None:
     """Refuses a compressed vocabulary that was cut. TensorFlow's error would not name it."""
     if path.endswith(token_files.GZIP_SUFFIX):
         try:
-            with files.gfile.GFile(path, "rb") as file, gzip.open(file) as contents:
-                while contents.read(1 << 22):
+            with files.open_file(path, files.BLOCK_SIZE) as file, gzip.open(file) as contents:
+                while contents.read(files.BLOCK_SIZE):
                     pass
         except files.GZIP_ERRORS as error:
             raise ValueError(f"{path} is truncated or damaged.") from error

@@ -10,7 +10,7 @@ from tft_compat.comparison import description, values
 from tft_compat.comparison.description import Description
 from tft_compat.comparison.findings import Difference
 from tft_compat.comparison.tally import Tally
-from tft_compat.core import documents, files
+from tft_compat.storage import commit, documents, files
 
 FILENAME = "golden.json"
 FORMAT_VERSION = 1
@@ -68,10 +68,8 @@ def write(folder: str, golden: Golden) -> None:
     fields = dict(vars(golden))
     document = {"format_version": FORMAT_VERSION, **vars(fields.pop("description")), **fields}
     # A lone surrogate, which stands for a byte that is not UTF-8, becomes its JSON escape.
-    files.write(
-        os.path.join(folder, FILENAME), f"{_text(document)}\n".encode(errors="backslashreplace")
-    )
-    files.remove_leftovers(folder, FILENAME.__eq__)
+    text = f"{_text(document)}\n".encode(errors="backslashreplace")
+    commit.commit(folder, "golden", {FILENAME: text})
 
 
 def _text(value: Any, depth: int = 0) -> str:
@@ -88,7 +86,7 @@ def _text(value: Any, depth: int = 0) -> str:
 
 def read(folder: str) -> Golden | None:
     path = os.path.join(folder, FILENAME)
-    if not files.gfile.exists(path):
+    if not files.is_file(path):
         return None
     document = documents.read(path, _DESCRIPTION_SHAPE | _RESULTS_SHAPE, FORMAT_VERSION)
     if not document["results"] or document["results"].keys() != document["outputs"].keys():

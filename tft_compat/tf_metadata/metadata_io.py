@@ -1,27 +1,33 @@
 """Reads and writes a metadata directory."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from tft_compat.core import files
-from tft_compat.tf_metadata import json_schema, schema_utils
+from tft_compat.storage import commit, files
+from tft_compat.tf_metadata import json_schema, metadata_folder, schema_checksums, schema_utils
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 
-SCHEMA_FILE = "schema.pbtxt"
+SCHEMA_FILE = metadata_folder.SCHEMA_FILE
 _JSON_SCHEMA_FILE = "v1-json/schema.json"
 
 
 def read_metadata(path: str | os.PathLike[str]) -> DatasetMetadata:
     """Reads the metadata that any release of tf.Transform, or this library, wrote to `path`."""
+    return commit.read(os.fsdecode(path), metadata_folder.LABEL, _read)
+
+
+def _read(path: str) -> DatasetMetadata:
     parsers = {SCHEMA_FILE: _parse_text_schema, _JSON_SCHEMA_FILE: json_schema.parse_json_schema}
     for name, parse in parsers.items():
         file_name = os.path.join(path, name)
-        if files.gfile.exists(file_name):
+        if files.is_file(file_name):
+            text = schema_checksums.verified(files.read(file_name), file_name)
             try:
-                return DatasetMetadata(parse(files.read(file_name)))
+                return DatasetMetadata(parse(text))
             except (
                 text_format.ParseError,
                 AttributeError,
@@ -41,7 +47,12 @@ def read_metadata(path: str | os.PathLike[str]) -> DatasetMetadata:
 
 def write_metadata(metadata: Any, path: str | os.PathLike[str]) -> None:
     """Writes `path`/schema.pbtxt. Readers see the previous file or the new one, never a part."""
-    files.write(os.path.join(path, SCHEMA_FILE), schema_text(metadata))
+    write_with_asset_map(metadata, None, os.fsdecode(path))
+
+
+def write_with_asset_map(metadata: Any, asset_map: Mapping[str, str] | None, folder: str) -> None:
+    schema = schema_checksums.stamped(schema_text(metadata), schema_checksums.Origin.ALONE)
+    metadata_folder.write(folder, schema, asset_map)
 
 
 def schema_text(metadata: Any) -> bytes:

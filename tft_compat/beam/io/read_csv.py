@@ -16,7 +16,7 @@ from tft_compat.coders.csv_cells import check_delimiter
 from tft_compat.coders.csv_coder import check_column_names, multivalent_keys
 from tft_compat.coders.errors import DecodeError, EncodeError, convert_rows
 from tft_compat.coders.features import Layout
-from tft_compat.core import files
+from tft_compat.storage import files
 
 MAX_RECORD_BYTES = 64 << 20
 _USUAL_DELIMITERS = ",;\t|"

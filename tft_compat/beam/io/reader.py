@@ -5,12 +5,12 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.io.filesystems import FileSystems
 
 from tft_compat.beam.common import count
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches
-from tft_compat.core import files
+from tft_compat.storage import patterns, shards
+from tft_compat.storage.files import FileInfo, Patterns, as_list
 
 DEFAULT_BLOCK_SIZE = 4 << 20
 
@@ -31,38 +31,43 @@ class Reader(beam.PTransform):
     """Applied to a pipeline, gives the dataset `(record batches, TensorAdapterConfig)`."""
 
     def __init__(
-        self, file_pattern: files.Patterns, layout: Layout, file_format: FileFormat[Any]
+        self, file_pattern: Patterns, layout: Layout, file_format: FileFormat[Any]
     ) -> None:
         super().__init__()
-        self._patterns = files.as_list(file_pattern)
+        self._patterns = as_list(file_pattern)
         self._layout = layout
         self._format = file_format
 
     # Beam reads the annotations of `expand` as type hints, and warns about tuples.
     def expand(self, pipeline: Any) -> Any:
+        found = self.files()
         parts = (
             pipeline
-            | "Files" >> beam.Create(self._files())
+            | "Files" >> beam.Create([(file.path, file.size) for file in found])
             | "Plan" >> beam.FlatMap(_plan, self._format).with_output_types(Any)
         )
         batches = _read_parts(parts, self._format, "Read", is_counted=True)
         batches.tft_source = (parts, self._format)
+        batches.tft_files = tuple(found)
         return batches, FlatBatches(self._layout).config()
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Reads the files here and now, in order, with no pipeline."""
-        for file in self._files():
-            for part in _plan(file, self._format):
+        for file in self.files():
+            for part in _plan((file.path, file.size), self._format):
                 yield from _read(part, self._format, is_counted=False)
 
-    def _files(self) -> list[tuple[str, int]]:
-        sizes = {}
-        for pattern in self._patterns:
-            matches = FileSystems.match([pattern])[0].metadata_list
-            if not matches:
-                raise FileNotFoundError(f"No files match {pattern}")
-            sizes.update({match.path: match.size_in_bytes for match in matches})
-        return sorted(sizes.items())
+    def files(self) -> list[FileInfo]:
+        """Lists the files, and refuses a set of shards that is mixed or incomplete."""
+        return sorted(shards.whole_files(self._patterns, self._match))
+
+    def _match(self, pattern: str) -> list[FileInfo]:
+        return patterns.match(pattern)
+
+
+def source_files(data: Any) -> tuple[FileInfo, ...] | None:
+    """Returns the files behind a reader's batches, as listed when the pipeline was built."""
+    return getattr(data, "tft_files", None)
 
 
 def checked_block_size(block_size: int) -> int:

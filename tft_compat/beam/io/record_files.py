@@ -13,12 +13,10 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 import pyarrow as pa
-from apache_beam.io.filesystem import CompressionTypes
-from apache_beam.io.filesystems import FileSystems
 
 from tft_compat.beam.io.reader import checked_block_size
 from tft_compat.coders.errors import DecodeError
-from tft_compat.core import files
+from tft_compat.storage import files
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +66,7 @@ class RecordFormat(abc.ABC):
             for span, block in self.blocks(part.path, self._chunks(part.path)):
                 yield self.parse(span, block)
             return
-        with open_raw(part.path) as file:
+        with files.open_file(part.path) as file:
             file.seek(part.start)
             block = file.read(part.size)
         if len(block) != part.size:
@@ -78,7 +76,7 @@ class RecordFormat(abc.ABC):
     def _chunks(self, path: str) -> Iterator[bytes]:
         # Beam's own decompression takes a truncated file for a whole one.
         decompress: Any = gzip.open if is_gzip(path) else contextlib.nullcontext
-        with open_raw(path) as raw, decompress(raw) as file:
+        with files.open_file(path, files.BLOCK_SIZE) as raw, decompress(raw) as file:
             try:
                 yield from iter(functools.partial(file.read, self._block_size), b"")
             except files.GZIP_ERRORS as error:
@@ -86,8 +84,7 @@ class RecordFormat(abc.ABC):
 
 
 def open_raw(path: str) -> IO[bytes]:
-    file: IO[bytes] = FileSystems.open(path, compression_type=CompressionTypes.UNCOMPRESSED)
-    return file
+    return files.open_file(path)
 
 
 def is_gzip(path: str) -> bool:

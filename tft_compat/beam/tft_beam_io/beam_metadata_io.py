@@ -9,7 +9,7 @@ import apache_beam as beam
 
 from tft_compat.beam.embedded import EmbeddableTransform
 from tft_compat.legacy.deprecation import deprecated
-from tft_compat.saved import metadata_folder
+from tft_compat.storage import files
 from tft_compat.tf_metadata import metadata_io
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 
@@ -46,7 +46,7 @@ def final_metadata(metadata: Any) -> Any:
 
 def _write(_: bytes, metadata: Any, asset_map: Any, path: str, unique: bool) -> str:
     path = os.path.join(path, uuid.uuid4().hex) if unique else path
-    metadata_folder.write(metadata, asset_map, path)
+    metadata_io.write_with_asset_map(metadata, asset_map, path)
     return path
 
 
@@ -64,6 +64,7 @@ class WriteMetadata(EmbeddableTransform):
         self.pipeline = pipeline
 
     def expand(self, metadata: Any) -> beam.PCollection:
+        files.check_usable(self._path)
         arguments = final_metadata(metadata), getattr(metadata, "asset_map", None)
         write = beam.Map(_write, *arguments, self._path, self._unique)
         return self.pipeline | "Once" >> beam.Impulse() | "Write" >> write

@@ -7,16 +7,16 @@ import apache_beam as beam
 
 from tft_compat.beam.embedded import EmbeddableTransform
 from tft_compat.beam.tft_beam_io import beam_metadata_io
-from tft_compat.core import files
-from tft_compat.saved import directory, loading
-from tft_compat.tf_metadata import metadata_io
+from tft_compat.saved import directory, loading, publishing
+from tft_compat.saved.version import Version
+from tft_compat.storage import files
 
 TRANSFORM_FN_DIR = directory.TRANSFORM_FN
 TRANSFORMED_METADATA_DIR = directory.TRANSFORMED_METADATA
 
 
 def _publish(model_dir: str, root: str, metadata: Any, asset_map: Any) -> str:
-    directory.publish(root, str(model_dir), metadata, asset_map)
+    publishing.publish(root, str(model_dir), metadata, asset_map)
     return root
 
 
@@ -28,6 +28,7 @@ class WriteTransformFn(EmbeddableTransform):
         self._path = os.fsdecode(path)
 
     def expand(self, transform_fn: tuple[beam.PCollection, Any]) -> beam.PCollection:
+        files.check_usable(self._path)
         model_dir, metadata = transform_fn
         final = beam_metadata_io.final_metadata(metadata)
         asset_map = getattr(metadata, "asset_map", None)
@@ -42,15 +43,20 @@ class ReadTransformFn(EmbeddableTransform):
         self._path, self._allow_pickle = os.fsdecode(path), allow_pickle
 
     def expand(self, begin: beam.pvalue.PBegin) -> tuple[beam.PCollection, Any]:
-        folder = directory.locate(self._path, TRANSFORMED_METADATA_DIR)
-        metadata = beam_metadata_io.BeamDatasetMetadata(
-            metadata_io.read_metadata(folder), None, directory.read_asset_map(self._path)
-        )
-        model_dir = directory.locate(self._path, TRANSFORM_FN_DIR)
-        # Now, since WriteTransformFn would put a damaged one in place of a good one unread.
-        # A caller that only wants the schema may have no model.
-        if files.listed(model_dir):
-            loading.read_intact_model(model_dir)
-        path = loading.TrustedPath(model_dir) if self._allow_pickle else model_dir
+        metadata = Version(self._path).read(_checked_metadata)
         start = begin.pipeline | "Once" >> beam.Impulse()
-        return start | "Path" >> beam.Map(lambda _: path), metadata
+        return start | "Path" >> beam.Map(_model_dir, self._path, self._allow_pickle), metadata
+
+
+def _checked_metadata(output: directory.Folders) -> beam_metadata_io.BeamDatasetMetadata:
+    metadata = output.read_transformed_metadata(), None, output.read_asset_map()
+    # Now, since WriteTransformFn would put a damaged one in place of a good one unread.
+    # A caller that only wants the schema may have no model.
+    if files.listed(output.model):
+        loading.read_intact_model(output.model)
+    return beam_metadata_io.BeamDatasetMetadata(*metadata)
+
+
+def _model_dir(_: bytes, root: str, allow_pickle: bool) -> str:
+    path = directory.locate(root).model
+    return loading.TrustedPath(path) if allow_pickle else path

@@ -1,0 +1,1 @@
+"""Files on any store, checked JSON, and the one way to commit a set of files."""

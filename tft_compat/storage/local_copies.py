@@ -1,0 +1,65 @@
+"""Local stand-ins for remote paths, for TensorFlow, which reads and writes few stores itself."""
+
+import atexit
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+
+from tft_compat.storage import files
+from tft_compat.storage.stores import local, scheme_of, tensorflow_files
+
+_PREFIX = "tft_compat_"
+
+
+def fetch(path: str) -> str:
+    """Returns a local path as it is, and else a new copy that lasts until this process ends."""
+    if files.is_local(path):
+        return local.plain(path)
+    folder = tempfile.mkdtemp(prefix=_PREFIX)
+    atexit.register(remove_own, folder, os.getpid())
+    # The whole remote path is in the local one, so that an error shows where the file is from.
+    copy = files.inside(folder, re.sub(":?/+", "/", path).rstrip("/"))
+    _copy(path, copy)
+    return copy
+
+
+def is_readable_by_tensorflow(path: str) -> bool:
+    # A plugin for S3 would not know the server that a pipeline's options name.
+    scheme = scheme_of(path)
+    return scheme == "file" or (scheme != "s3" and tensorflow_files.knows(scheme))
+
+
+def for_tensorflow(path: str) -> str:
+    """As `fetch`, but keeps a path that TensorFlow reads itself, and so other machines can too."""
+    return path if is_readable_by_tensorflow(path) else fetch(path)
+
+
+@contextlib.contextmanager
+def written_to(path: str) -> Iterator[str]:
+    """Gives a local path for a file or folder, which is at the new `path` once the block ends."""
+    if files.is_local(path):
+        files.make_folder(os.path.dirname(path))
+        yield local.plain(path)
+        return
+    with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder:
+        written = os.path.join(folder, os.path.basename(path.rstrip("/")))
+        yield written
+        _copy(written, path)
+
+
+def remove_own(folder: str, owner: int) -> None:
+    """Removes a temporary folder in the process that made it. A forked child shares it."""
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _copy(source: str, target: str) -> None:
+    if files.is_file(source):
+        files.copy(source, target)
+    elif files.is_folder(source):
+        files.copy_tree(source, target)
+    else:
+        raise FileNotFoundError(f"{source} does not exist.")

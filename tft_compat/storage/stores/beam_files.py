@@ -1,0 +1,132 @@
+"""Any file system that is registered with Beam, such as GCS, Azure's or HDFS."""
+
+import contextlib
+import errno
+import glob
+import io
+import os
+from collections.abc import Callable, Iterator
+from typing import IO
+
+from apache_beam.io.filesystem import CompressionTypes, FileMetadata
+from apache_beam.io.filesystems import FileSystems
+
+from tft_compat.storage import partial_files
+from tft_compat.storage.stores import streams
+from tft_compat.storage.stores.contract import FileInfo, Store
+
+_AS_IT_IS = {"compression_type": CompressionTypes.UNCOMPRESSED}
+
+
+class BeamStore(Store):
+    def __init__(self, path: str) -> None:
+        self._system = FileSystems.get_filesystem(path)
+
+    @contextlib.contextmanager
+    def _needing(self, path: str) -> Iterator[None]:
+        """Each file system has its own error for a missing file."""
+        try:
+            yield
+        except Exception as error:
+            if self.info(path) is None:
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path) from error
+            raise
+
+    def info(self, path: str) -> FileInfo | None:
+        if self._system.has_dirs():
+            if not self._system.exists(path) or self.is_folder(f"{path}/"):
+                return None
+            found = [self._system.metadata(path)]
+        else:
+            # Asked whether a file exists, some say yes for any name that starts alike.
+            found = self._system._list(path)
+        return next((_info(entry) for entry in found if entry.path == path), None)
+
+    def walk(self, folder: str, start: str, enter: Callable[[str], bool]) -> Iterator[FileInfo]:
+        # `_list` is what each file system implements. `match` would read the path as a pattern.
+        if not self._system.has_dirs():
+            entries = self._system._list(folder + start)
+            yield from (_info(entry) for entry in entries if not entry.path.endswith("/"))
+            return
+        for entry in self._children(folder):
+            if entry.path.startswith(folder + start):
+                # Listings do not mark folders, but only one with no size can be one.
+                inner = [] if entry.size else list(self.walk(f"{entry.path}/", "", enter))
+                yield from inner or [entry]
+
+    def _children(self, folder: str) -> list[FileInfo]:
+        path = folder.rstrip("/")
+        if not self._system.exists(path):
+            return []
+        try:
+            return [_info(entry) for entry in self._system._list(path)]
+        except OSError:
+            if self._system.exists(path) and self._is_readable(path):
+                return []
+            raise
+
+    def _is_readable(self, path: str) -> bool:
+        try:
+            with self._system.open(path, **_AS_IT_IS):
+                return True
+        except OSError:
+            return False
+
+    def open(self, path: str, read_ahead: int) -> IO[bytes]:
+        with self._needing(path):
+            file = self._system.open(path, **_AS_IT_IS)
+        # Beam's files fetch 16 MiB for any read.
+        if isinstance(file, io.BufferedReader):
+            return streams.buffered(file.detach(), read_ahead)
+        if hasattr(file, "_chunk_size"):  # Those of GCS.
+            file._chunk_size = max(read_ahead, 1)
+        return file  # type: ignore[no-any-return]
+
+    def create(self, path: str) -> IO[bytes]:
+        self.make_folder(os.path.dirname(path))
+        return self._system.create(path, **_AS_IT_IS)  # type: ignore[no-any-return]
+
+    def write(self, path: str, contents: bytes) -> None:
+        with self._replacing(path) as target, self.create(target) as file:
+            file.write(contents)
+
+    def copy(self, source: str, target: str) -> None:
+        with self._needing(source), self._replacing(target) as path:
+            # Some file systems return their errors.
+            for *_, error in self._system.copy([source], [path]) or ():
+                if error is not None:
+                    raise OSError(f"Cannot copy {source} to {target}: {error}")
+
+    @contextlib.contextmanager
+    def _replacing(self, path: str) -> Iterator[str]:
+        """An object appears whole. A file in a folder does not, and a rename will not replace."""
+        if not self._system.has_dirs():
+            yield path
+            return
+        self.make_folder(os.path.dirname(path))
+        partial = partial_files.new_name(path)
+        try:
+            yield partial
+            self.remove(path)
+            self._system.rename([partial], [path])
+        finally:
+            self.remove(partial)
+
+    def remove(self, path: str) -> None:
+        # GCS reads the path as a pattern.
+        literal = glob.escape(path) if self._system.scheme() == "gs" else path
+        with contextlib.suppress(FileNotFoundError), self._needing(path):
+            if self.info(path):
+                self._system.delete([literal])
+
+    def make_folder(self, folder: str) -> None:
+        if self._system.has_dirs():
+            try:
+                self._system.mkdirs(folder)
+            except OSError:
+                if not self._system.exists(folder):
+                    raise
+
+
+def _info(entry: FileMetadata) -> FileInfo:
+    return FileInfo(entry.path, entry.size_in_bytes, repr(entry.last_updated_in_seconds))
