@@ -26,6 +26,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from tft_compat.storage import files
+from tft_compat.storage.stores import store_for
 
 T = TypeVar("T")
 State = TypeVar("State")
@@ -212,8 +213,13 @@ class _Attempt:
     def _stage(self, name: str, source: bytes | Copy) -> None:
         if isinstance(source, bytes):
             files.write(self._staged(name), source)
+        elif source.is_final:
+            self._link(source.path, self._staged(name))
         else:
-            (files.link if source.is_final else files.copy)(source.path, self._staged(name))
+            files.copy(source.path, self._staged(name))
+
+    def _link(self, source: str, target: str) -> None:
+        store_for(target).link(source, target, scratch=self._path)
 
     def _take_over(self) -> bool:
         attempts = _attempts(self._area)
@@ -234,7 +240,7 @@ class _Attempt:
             return
         guards = [name for name in names if name == guard and not is_alone]
         for name in guards:
-            files.link(self._token, os.path.join(self._folder, name))
+            self._link(self._token, os.path.join(self._folder, name))
         _for_each(self._folder, self._remove, old)
         early = [name for name in first if name in names]
         for name in early:
@@ -244,7 +250,7 @@ class _Attempt:
             self._put(name)
 
     def _put(self, name: str) -> None:
-        files.link(self._staged(name), os.path.join(self._folder, name))
+        self._link(self._staged(name), os.path.join(self._folder, name))
 
     def _remove(self, path: str) -> None:
         # A copy stops by itself when its source is revoked, and a removal does not.

@@ -116,11 +116,6 @@ def copy(source: str, target: str) -> None:
             shutil.copyfileobj(original, file, BLOCK_SIZE)
 
 
-def link(source: str, target: str) -> None:
-    """As `copy` within one store, for a source that is never changed. A local one takes no time."""
-    store_for(target).link(source, target)
-
-
 def copy_tree(source: str, target: str) -> None:
     if not is_folder(source):
         raise FileNotFoundError(f"There is no folder {source}.")

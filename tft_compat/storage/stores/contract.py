@@ -51,8 +51,11 @@ class Store(abc.ABC):
     def remove(self, path: str) -> None:
         """Removes a file, if it is there."""
 
-    def link(self, source: str, target: str) -> None:
-        """As `copy`, for a source that is never changed, and so may share its bytes."""
+    def link(self, source: str, target: str, scratch: str) -> None:
+        """As `copy`, for a source that is never changed, and so may share its bytes.
+
+        Any partial file goes in the folder `scratch`: to empty that stops the copy.
+        """
         self.copy(source, target)
 
     def names(self, folder: str) -> set[str]:

@@ -67,9 +67,8 @@ class LocalStore(Store):
     def copy(self, source: str, target: str) -> None:
         self._replace(plain(target), lambda partial: shutil.copyfile(plain(source), partial))
 
-    def link(self, source: str, target: str) -> None:
-        # Beside the source, so that whoever removes the source's folder also stops this step.
-        partial = partial_files.new_name(plain(source))
+    def link(self, source: str, target: str, scratch: str) -> None:
+        partial = partial_files.new_name(os.path.join(plain(scratch), "link"))
         try:
             os.link(plain(source), partial)
             self.make_folder(os.path.dirname(target))
