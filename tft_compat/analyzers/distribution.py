@@ -24,6 +24,9 @@ from tft_compat.core.analyzer import Analyzer, Column, State
 EXACT_VALUES = 1 << 17
 _LEVELS = 16
 _FAN_IN = 8
+# An exact run takes 2 MiB, and merging takes ten times that.
+_GROUPS_A_SHARD = 16
+_UNKNOWN_SIZE = 1024
 _ROWS = ("run", "value", "weight")
 
 
@@ -31,14 +34,39 @@ def _sorted(run: np.ndarray, value: np.ndarray, weight: np.ndarray | None) -> St
     """Orders rows by run and value, and adds up the weights of equal ones."""
     one_run = not len(run) or run.min() == run.max()
     if one_run and weight is None:
-        value = np.sort(value)
-    else:
-        # A stable sort is fastest on the sorted stretches that a merge joins.
-        order = np.argsort(value, kind=None if weight is None else "stable")
-        if not one_run:
-            narrow = run.astype(np.min_scalar_type(run.max()))
-            order = order[np.argsort(narrow[order], kind="stable")]
-        run, value, weight = run[order], value[order], None if weight is None else weight[order]
+        return _distinct(run, np.sort(value), None)
+    # A stable sort is fastest on the sorted stretches that a merge joins.
+    order = np.argsort(value, kind=None if weight is None else "stable")
+    if not one_run:
+        narrow = run.astype(np.min_scalar_type(run.max()))
+        order = order[np.argsort(narrow[order], kind="stable")]
+    return _distinct(run[order], value[order], None if weight is None else weight[order])
+
+
+def _usable(group: np.ndarray, values: np.ndarray, weights: np.ndarray | None) -> State:
+    """Returns the rows of level 0, from the values that are finite and have a positive weight."""
+    usable = np.isfinite(values)
+    if weights is not None:
+        weights = spread(weights, len(values), "weights").astype(np.float64)
+        usable &= (weights > 0) & np.isfinite(weights)
+    if not usable.all():
+        group, values = group[usable], values[usable]
+        weights = None if weights is None else weights[usable]
+    return _sorted(group * np.int32(_LEVELS), values, weights)
+
+
+def _sorted_columns(matrix: np.ndarray) -> State:
+    """Like `_usable` with a group for each column and no weights, but many times faster."""
+    value = np.sort(np.ascontiguousarray(matrix.T)).ravel()
+    run = np.repeat(np.arange(matrix.shape[1], dtype=np.int32) * np.int32(_LEVELS), len(matrix))
+    finite = np.isfinite(value)
+    return (
+        _distinct(run, value, None) if finite.all() else _distinct(run[finite], value[finite], None)
+    )
+
+
+def _distinct(run: np.ndarray, value: np.ndarray, weight: np.ndarray | None) -> State:
+    """Adds up the weights of equal rows, which are in order."""
     first = np.ones(len(value), bool)
     first[1:] = (value[1:] != value[:-1]) | (run[1:] != run[:-1])
     (starts,) = np.nonzero(first)
@@ -79,23 +107,19 @@ class Distribution(Analyzer):
         weights: np.ndarray | None = None,
     ) -> State:
         values, keys = self.layout.rows(values, keys)
-        if keys is None:
-            positions = np.arange(math.prod(values.shape[1:]), dtype=np.int32)
-            keys, group = groups.as_keys(positions), np.tile(positions, len(values))
-        else:
-            pools = Groups.by(keys)
-            keys, group = pools.keys, np.asarray(pools.ids)
-        shape, values = values.shape[1:], values.ravel()
-        usable = np.isfinite(values)
-        if weights is not None:
-            weights = spread(weights, len(values), "weights").astype(np.float64)
-            usable &= (weights > 0) & np.isfinite(weights)
-        if not usable.all():
-            group, values = group[usable], values[usable]
-            weights = None if weights is None else weights[usable]
         # Adding zero turns -0.0 into 0.0, which would otherwise depend on the row order.
-        rows = _sorted(group * np.int32(_LEVELS), values + values.dtype.type(0), weights)
-        extent = np.array(shape if extent is None else extent, np.int64)
+        values = values + values.dtype.type(0)
+        if keys is not None:
+            pools = Groups.by(keys)
+            keys, rows = pools.keys, _usable(np.asarray(pools.ids), values.ravel(), weights)
+        else:
+            positions = np.arange(math.prod(values.shape[1:]), dtype=np.int32)
+            keys = groups.as_keys(positions)
+            if weights is None:
+                rows = _sorted_columns(values.reshape(len(values), len(positions)))
+            else:
+                rows = _usable(np.tile(positions, len(values)), values.ravel(), weights)
+        extent = np.array(values.shape[1:] if extent is None else extent, np.int64)
         return {"keys": keys, "extent": extent, **self._thinned(rows)}
 
     def _thinned(self, rows: State) -> State:
@@ -139,8 +163,18 @@ class Distribution(Analyzer):
         joined = self._joined(states)
         return joined | self._thinned(_sorted(*(joined[name] for name in _ROWS)))
 
+    @property
+    def _has_groups(self) -> bool:
+        return self.layout.keyed or bool(self.layout.row_shape)
+
+    def finer_shards(self) -> int | None:
+        width = math.prod(size or _UNKNOWN_SIZE for size in self.layout.row_shape)
+        if width <= 16 * _GROUPS_A_SHARD:
+            return None
+        return next((n for n in (32, 64, 128) if width <= n * _GROUPS_A_SHARD), 256)
+
     def split(self, state: State, shards: int) -> Sequence[State] | None:
-        if not self.layout.keyed and not self.layout.row_shape:
+        if not self._has_groups:
             return None
         shard, group = groups.shard_of(state["keys"], shards), state["run"] // _LEVELS
         keys_by_shard = groups.rows_by_shard(shard, shards)
@@ -165,17 +199,41 @@ class Distribution(Analyzer):
         for start, end in itertools.pairwise(edges):
             yield value[start:end], weight[start:end]
 
-    def of_points(self, state: State, group: np.ndarray, points: np.ndarray) -> State:
-        """Returns a state in which each listed group has just its row of `points`."""
-        run = np.repeat(group * np.int32(_LEVELS), points.shape[1])
-        return state | _sorted(run, points.ravel(), None)
+    def prune(self, shard: State) -> State:
+        """Keeps of each group just its outputs. Without groups, no shard is known to be whole."""
+        return self._concluded(shard) if self._has_groups else shard
+
+    def _concluded(self, state: State) -> State:
+        """Returns the keys, the extent, and each output with a row for each key."""
+        if "run" not in state:
+            return state
+        each = [self.conclude(*group) for group in self.each_group(state)]
+        outputs = {
+            name: np.array([x[name] for x in each], blank.dtype).reshape(len(each), *blank.shape)
+            for name, blank in self._of_no_values().items()
+        }
+        return {"keys": state["keys"], "extent": state["extent"], **outputs}
+
+    def _of_no_values(self) -> dict[str, Any]:
+        return self.conclude(np.zeros(0, self.layout.dtype.as_numpy_dtype), np.zeros(0))
+
+    def combine(self, shards: Sequence[State]) -> State:
+        if not self._has_groups:
+            return self.merge(shards)
+        return {
+            "keys": pa.concat_arrays([shard["keys"] for shard in shards]),
+            "extent": np.max([shard["extent"] for shard in shards], axis=0),
+            **{name: np.concatenate([x[name] for x in shards]) for name in self._of_no_values()},
+        }
 
     def finish(self, state: State, folder: str) -> dict[str, Any]:
-        each = [self.conclude(*group) for group in self.each_group(state)]
-        each.append(self.conclude(state["value"][:0], state["weight"][:0]))
+        state = self._concluded(state)
         result: dict[str, Any] = {}
         if self.layout.keyed:
             rows, result = pooled.ordered_rows(self.layout, state)
         else:
             rows = np.argsort(state["keys"].to_numpy()).reshape(state["extent"])
-        return result | {name: np.array([x[name] for x in each])[rows] for name in each[0]}
+        return result | {
+            name: np.concatenate([state[name], [unseen]])[rows]
+            for name, unseen in self._of_no_values().items()
+        }

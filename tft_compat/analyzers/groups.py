@@ -62,7 +62,7 @@ def shard_of(keys: pa.Array, shards: int) -> np.ndarray:
         running = np.zeros(len(data) + 1, np.uint8)
         np.cumsum(data, dtype=np.uint8, out=running[1:])
         sums = np.diff(running[offsets])
-    return np.asarray(sums % np.uint8(shards))
+    return np.asarray(sums % np.min_scalar_type(shards).type(shards))
 
 
 def rows_by_shard(shard: np.ndarray, shards: int) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ from tft_compat.analyzers.alignment import aligned
 from tft_compat.analyzers.distribution import Distribution
 from tft_compat.analyzers.inputs import Pooled
 from tft_compat.core import recording
-from tft_compat.core.analyzer import Output, State, finish_only
+from tft_compat.core.analyzer import Output, finish_only
 from tft_compat.legacy import arguments
 
 
@@ -38,17 +38,6 @@ class Quantiles(Distribution):
         ranks = weight.cumsum()
         targets = np.arange(1, self.num_buckets) * ranks[-1]
         return {"boundaries": value[(ranks[:-1] * self.num_buckets).searchsorted(targets, "right")]}
-
-    def prune(self, shard: State) -> State:
-        """Keeps of each key just its boundaries, weighted so that they are chosen again."""
-        if not self.layout.keyed and not self.layout.row_shape:
-            return shard
-        each = list(self.each_group(shard))
-        filled = np.array([i for i, (value, _) in enumerate(each) if len(value)], np.int32)
-        if len(shard["value"]) <= len(filled) * self.num_buckets:
-            return shard
-        boundaries = np.array([self.conclude(*each[i])["boundaries"] for i in filled])
-        return self.of_points(shard, filled, np.column_stack([boundaries[:, 0], boundaries]))
 
 
 def analyze(

@@ -28,6 +28,7 @@ _INPUT_BYTES = 4 << 20
 _FIRST_INPUT_BYTES = 64 << 10
 _TENSOR_VALUES = 1 << 24
 _NARROW = 32
+_FADING = 0.85
 _FIRST_PLAIN_ROWS = 2048
 
 
@@ -51,7 +52,8 @@ class _Run:
     piece: pa.RecordBatch
     input_bytes: int
     tensors: Tensors
-    load: float
+    result_load: float
+    process_bytes: int
 
 
 class Pace:
@@ -70,7 +72,7 @@ class Pace:
         self._rows = _Limit(first, most, growth)
         self._bytes = _Limit(first_bytes, _INPUT_BYTES, growth)
         self._is_growing = True
-        self._fixed_load = 0.0
+        self._fixed_load = self._bytes_a_row = 0.0
 
     def map(
         self,
@@ -93,12 +95,8 @@ class Pace:
             with process_memory.Growth(self._watches_process) as growth:
                 tensors = evaluate(piece)
             results = [sizes.of_values(value) for value in tensors.values()]
-            load = max(
-                growth.nbytes / _PROCESS_BYTES,
-                sum(results) / _RESULT_BYTES,
-                max(results, default=0) / _TENSOR_BYTES,
-            )
-            return _Run(piece, int(totals[stop] - totals[start]), tensors, load)
+            load = max(sum(results) / _RESULT_BYTES, max(results, default=0) / _TENSOR_BYTES)
+            return _Run(piece, int(totals[stop] - totals[start]), tensors, load, growth.nbytes)
 
         remaining = spans()
         # Working ahead would repeat each of the small sizes several times.
@@ -108,10 +106,13 @@ class Pace:
 
     def _learned(self, run: _Run) -> tuple[pa.RecordBatch, Tensors]:
         rows, before = run.piece.num_rows, self._rows.value
+        # Growth goes unseen where memory is reused, or is freed by another run at the same time.
+        self._bytes_a_row = max(run.process_bytes / rows, self._bytes_a_row * _FADING)
+        load = max(run.result_load, self._bytes_a_row * rows / _PROCESS_BYTES)
         # What a single row takes cannot be saved. If that is a cost of every run, such as a copy
         # of a large constant, the job would otherwise go on one row at a time.
-        self._fixed_load = run.load if rows == 1 else min(self._fixed_load, run.load)
-        load = run.load / max(1.0, 2 * self._fixed_load)
+        self._fixed_load = load if rows == 1 else min(self._fixed_load, load)
+        load /= max(1.0, 2 * self._fixed_load)
         self._rows.learn(rows, load)
         self._bytes.learn(run.input_bytes, load)
         self._is_growing = 2 * before <= self._rows.value < self._rows.most
@@ -125,7 +126,7 @@ def _row_limits(footprint: Footprint) -> tuple[int, int]:
     """
     most = max(1, min(MAX_ROWS, _TENSOR_VALUES // footprint.width))
     if footprint.unpacks:
-        return 1, min(most, 256)
+        return 1, min(most, 128)
     if footprint.is_hidden:
         return 32, min(most, 1000)
     if footprint.repeats or footprint.width > _NARROW:

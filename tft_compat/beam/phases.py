@@ -8,7 +8,7 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
-from tft_compat.beam import threads
+from tft_compat.beam import spill, threads
 from tft_compat.beam.evaluator import Evaluator
 from tft_compat.beam.job import Finished, Job
 from tft_compat.core.accumulator import Accumulator, ShardedAccumulator
@@ -17,7 +17,7 @@ from tft_compat.core.recording import Call
 
 # Caches hold states by shard, so changing this number changes their format.
 SHARDS = 16
-_FLUSH_BYTES = 256 << 20
+_FLUSH_BYTES = 128 << 20
 _THREADED_BYTES = 4 << 20
 _LOGGER = logging.getLogger("tft_compat")
 
@@ -86,12 +86,8 @@ class Reduce(_Phase):
         while self._totals:
             name, total = self._totals.popitem()
             run = threads.map_in_order if total.nbytes > _THREADED_BYTES else map
-            parts = total.parts()
-            for number, state in enumerate(run(Accumulator.total, parts)):
-                # A state without keys always goes to shard 0. If a bundle that ran again could
-                # choose another, a runner might count it twice or never.
-                if not number or len(state["keys"]):
-                    yield (name, number), state
+            for number, state in _filled(run(Accumulator.total, total.drain())):
+                yield (name, number), state
 
 
 class Tensors(_Phase):
@@ -104,23 +100,54 @@ class Tensors(_Phase):
             yield tuple(tensors[name] for name in call.inputs.values())
 
 
-def merge_shard(group: tuple[tuple[str, int], Iterable[State]], job: Job) -> Shard:
+class _Deal(beam.DoFn):
+    """Splits the states of wide analyzers further than a cache does, and spills large ones."""
+
+    def __init__(self, job: Job, spilled: spill.Spill) -> None:
+        self._job, self._spilled = job, spilled
+
+    def start_bundle(self) -> None:
+        self._spilled.start_bundle()
+
+    @beam.typehints.no_annotations
+    def process(self, shard: Shard) -> Iterator[tuple[tuple[str, int], State | str]]:
+        (name, number), state = shard
+        analyzer = self._job.analyzer(name)
+        count = analyzer.finer_shards()
+        parts = analyzer.split(state, count) if count else None
+        for finer, part in _filled(parts) if parts else [(number, state)]:
+            yield (name, finer), self._spilled.put(name, part)
+
+
+def _filled(parts: Iterable[State]) -> Iterator[tuple[int, State]]:
+    """Numbers shards, and drops empty ones except the first.
+
+    A state without keys is always shard 0. If a bundle that ran again could choose another, a
+    runner might count it twice or never.
+    """
+    return ((number, part) for number, part in enumerate(parts) if not number or len(part["keys"]))
+
+
+def merge_shard(group: tuple[tuple[str, int], Iterable[State | str]], job: Job) -> Shard:
     key, states = group
     total = Accumulator(job.analyzer(key[0]))
     for state in states:
-        total.add(state)
+        total.add(spill.taken(state))
     return key, total.total()
 
 
 @beam.typehints.no_annotations
-def _prune(group: tuple[tuple[str, int], Iterable[State]], job: Job) -> tuple[str, State]:
+def _prune(group: tuple[tuple[str, int], Iterable[State | str]], job: Job) -> tuple[str, State]:
     (name, _), state = merge_shard(group, job)
     return name, job.analyzer(name).prune(state)
 
 
 @beam.typehints.no_annotations
-def _finish(group: tuple[str, Iterable[State]], job: Job) -> tuple[str, dict[str, Any]]:
+def _finish(
+    group: tuple[str, Iterable[State]], job: Job, spilled: spill.Spill
+) -> tuple[str, dict[str, Any]]:
     name, shards = group
+    spilled.remove(name)
     analyzer = job.analyzer(name)
     try:
         return name, analyzer.finish(analyzer.combine(list(shards)), job.temp_dir)
@@ -130,10 +157,12 @@ def _finish(group: tuple[str, Iterable[State]], job: Job) -> tuple[str, dict[str
 
 def finish(shards: beam.PCollection, job: Job, label: str) -> beam.PCollection:
     """Turns states by shard into each analyzer's name and result."""
+    spilled = spill.Spill(job.temp_dir)
     return (
         shards
+        | f"{label}/Deal" >> beam.ParDo(_Deal(job, spilled)).with_output_types(SHARD_TYPE)
         | f"{label}/GroupByShard" >> beam.GroupByKey()
         | f"{label}/Merge" >> beam.Map(_prune, job).with_output_types(tuple[str, Any])
         | f"{label}/GroupByAnalyzer" >> beam.GroupByKey()
-        | f"{label}/Finish" >> beam.Map(_finish, job).with_output_types(Any)
+        | f"{label}/Finish" >> beam.Map(_finish, job, spilled).with_output_types(Any)
     )

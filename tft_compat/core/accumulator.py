@@ -1,10 +1,14 @@
 """Folds a stream of states, in bounded memory and without merging too often."""
 
+from collections.abc import Iterator
+
+from tft_compat.core import sizes
 from tft_compat.core.analyzer import Analyzer, State
 
 _PENDING_BYTES = 8 << 20
 _PENDING_STATES = 256
 _UNSPLIT_BYTES = 2 << 20
+_PILED_BYTES = 32 << 20
 
 
 class Accumulator:
@@ -16,7 +20,7 @@ class Accumulator:
 
     def add(self, state: State) -> None:
         self._states.append(state)
-        self.nbytes += _nbytes(state)
+        self.nbytes += sizes.of_state(state)
         # Waiting until the size has tripled keeps the total work linear.
         pending = self.nbytes - self._merged_bytes
         many = len(self._states) > _PENDING_STATES
@@ -26,7 +30,7 @@ class Accumulator:
     def total(self) -> State:
         merged = self._analyzer.merge(self._states or [self._analyzer.empty()])
         self._states = [merged]
-        self.nbytes = self._merged_bytes = _nbytes(merged)
+        self.nbytes = self._merged_bytes = sizes.of_state(merged)
         return merged
 
 
@@ -38,31 +42,40 @@ class ShardedAccumulator:
         self._unsplit = Accumulator(analyzer)
         # Empty for as long as nothing was split, and always for an analyzer without keys.
         self._shards: list[Accumulator] = []
+        self._may_have_keys = True
 
     @property
     def nbytes(self) -> int:
         return self._unsplit.nbytes + sum(shard.nbytes for shard in self._shards)
 
     def add(self, state: State) -> None:
-        if _nbytes(state) < _UNSPLIT_BYTES or not self._split(state):
+        if sizes.of_state(state) < _UNSPLIT_BYTES or not self._split(state):
             self._unsplit.add(state)
+        # A merge takes several times the size of its states, so small ones must not pile up.
+        if self._may_have_keys and self._unsplit.nbytes > _PILED_BYTES:
+            self._split_pile()
 
-    def parts(self) -> list[Accumulator]:
-        """Returns the accumulator of each shard, or just one if the analyzer has no keys."""
+    def drain(self) -> Iterator[Accumulator]:
+        """Yields the accumulator of each shard, or just one if the analyzer has no keys.
+
+        It lets go of each, so that the merged states need not all be in memory at once.
+        """
         if self._unsplit.nbytes or not self._shards:
-            if not self._split(self._unsplit.total()):
-                return [self._unsplit]
+            self._split_pile()
+        if not self._shards:
+            yield self._unsplit
+        while self._shards:
+            yield self._shards.pop(0)
+
+    def _split_pile(self) -> None:
+        if self._split(self._unsplit.total()):
             self._unsplit = Accumulator(self._analyzer)
-        return self._shards
 
     def _split(self, state: State) -> bool:
         parts = self._analyzer.split(state, self._count)
+        self._may_have_keys = parts is not None
         if parts is not None:
             self._shards = self._shards or [Accumulator(self._analyzer) for _ in parts]
             for shard, part in zip(self._shards, parts, strict=True):
                 shard.add(part)
-        return parts is not None
-
-
-def _nbytes(state: State) -> int:
-    return sum(array.nbytes for array in state.values())
+        return self._may_have_keys

@@ -73,6 +73,10 @@ class Analyzer(abc.ABC):
         """Deals a state into shards, each key always to the same one. None if it has no keys."""
         return None
 
+    def finer_shards(self) -> int | None:
+        """Returns 32, 64, 128 or 256 if a sixteenth of the keys may be too much for one merge."""
+        return None
+
     def prune(self, shard: State) -> State:
         """Drops what cannot affect the result from a shard that has seen all the data."""
         return shard

@@ -1,4 +1,4 @@
-"""How many bytes rows take, as Python objects and in Arrow."""
+"""How many bytes rows, tensors and states take, and slices of batches by their bytes."""
 
 import functools
 import sys
@@ -44,6 +44,10 @@ def of_values(values: np.ndarray | pa.Array) -> int:
     if isinstance(values, np.ndarray) and values.dtype == object:
         return values.size * _OBJECT_BYTES + sum(map(len, values.flat))
     return int(values.nbytes)
+
+
+def of_state(state: Mapping[str, Any]) -> int:
+    return sum(array.nbytes for array in state.values())
 
 
 def of_rows(column: pa.Array) -> np.ndarray | int:
