@@ -1,28 +1,21 @@
-import collections
-import datetime
-import re
-import sys
-import types
+"""Analyses with a cache, and the changes of schema and data that make an entry stale."""
+
+import os
+import pickle
 
 import apache_beam as beam
 import numpy as np
-import pandas as pd
 import pytest
 import tensorflow as tf
-from pipelines import FLOAT, TEXT, rows_of, run
+from caching import METADATA, SPEC, analyze, day, keys_of, mean_of, simple_fn, uncached
+from pipelines import TEXT, rows_of
 
 import tft_compat as tft
 import tft_compat.beam as tft_beam
 from tft_compat.beam import analyzer_cache
 from tft_compat.beam.analyzer_cache import DatasetKey
 
-SPEC = {"x": FLOAT, "s": TEXT}
-METADATA = tft.DatasetMetadata.from_feature_spec(SPEC)
-PROBE = {"x": [0.0, 2.5, 40.0], "s": ["t0", "t3", "new"]}
-
-
-def day(number):
-    return rows_of(x=[number, number + 0.5], s=[f"t{number % 5}", f"t{number % 3}"])
+MEAN = mean_of(lambda f: f["x"])
 
 
 class Total(beam.PTransform):
@@ -35,48 +28,24 @@ class AsArray(beam.PTransform):
         return totals | beam.Map(np.float32)
 
 
-def full_fn(f, top_k=None):
+def total_of(x, make):
     coder = tft.experimental.SimpleJsonPTransformAnalyzerCacheCoder()
-    custom = tft.experimental.CacheablePTransformAnalyzer(Total(), Total(), AsArray(), coder)
-    (total,) = tft.experimental.ptransform_analyzer([f["x"]], custom, [tf.float32], [[]])
+    custom = tft.experimental.CacheablePTransformAnalyzer(make, Total(), AsArray(), coder)
+    return tft.experimental.ptransform_analyzer([x], custom, [tf.float32], [[]])[0]
+
+
+def full_fn(f, top_k=None):
     return {
-        "z": tft.scale_to_z_score(f["x"]) + tft.mean(f["x"]) + total,
+        "z": tft.scale_to_z_score(f["x"]) + tft.mean(f["x"]) + total_of(f["x"], Total()),
         "b": tft.bucketize(f["x"], 4),
         "k": tft.scale_to_0_1_per_key(f["x"], f["s"]),
         "s": tft.compute_and_apply_vocabulary(f["s"], top_k=top_k),
     }
 
 
-def simple_fn(f):
-    return {"z": tft.scale_to_z_score(f["x"]), "s": tft.compute_and_apply_vocabulary(f["s"])}
-
-
-def analyze(folder, fn, days, v1=False, **io):
-    """Returns the outputs on PROBE, and how many rows were read. `days` maps names to rows."""
-    pipeline = beam.Pipeline(runner="FnApiRunner")
-    data = {
-        DatasetKey(k): None if rows is None else pipeline | k >> beam.Create(rows, reshuffle=False)
-        for k, rows in days.items()
-    }
-    with tft_beam.Context(folder / "tmp", force_tf_compat_v1=v1):
-        cache = pipeline | analyzer_cache.ReadAnalysisCacheFromFS(
-            folder / "cache", data, source=io.get("source")
-        )
-        transform_fn, cache = (data, cache, METADATA) | tft_beam.AnalyzeDatasetWithCache(fn)
-    _ = cache | analyzer_cache.WriteAnalysisCacheToFS(
-        pipeline, folder / "cache", sink=io.get("sink")
-    )
-    _ = transform_fn | tft_beam.WriteTransformFn(folder / "out")
-    query = beam.metrics.MetricsFilter().with_name("analysis_input_rows")
-    read = sum(c.committed for c in pipeline.run().metrics().query(query)["counters"])
-    served = tft.TFTransformOutput(folder / "out").transform_raw_features(PROBE)
-    return {name: x.numpy().tolist() for name, x in served.items()}, read
-
-
-def uncached(fn, days):
-    return run(
-        fn, SPEC, [row for rows in days.values() for row in rows], test_rows=rows_of(**PROBE)
-    )
+def mean_and_rows(*arguments, **options):
+    outputs, rows = analyze(*arguments, **options)
+    return outputs["mean"][0], rows
 
 
 def test_adding_a_day_to_thirty_reads_one(tmp_path):
@@ -107,151 +76,191 @@ def test_later_phases_read_everything(tmp_path, v1):
         analyze(tmp_path, fn, days | {"a": None}, v1)
 
 
-def cache_keys(tmp_path, v1, compute):
+@pytest.mark.parametrize("kind", ["map", "class"])
+def test_a_transform_that_was_applied_keeps_its_key(tmp_path, kind):
+    class InFolder(tft_beam.experimental.PTransformAnalyzer):
+        def expand(self, values):
+            return values | beam.Map(np.sum)
+
+    make = beam.Map(lambda batch: np.sum(batch)) if kind == "map" else InFolder()
+
     def fn(f):
-        return {"x": f["x"] - tft.mean(compute(f))}
+        return {"mean": 0 * f["x"] + total_of(f["x"], make)}
 
-    with tft_beam.Context(tmp_path, force_tf_compat_v1=v1):
-        _, cache = ({DatasetKey("a"): day(1)}, None, METADATA) | tft_beam.AnalyzeDatasetWithCache(
-            fn
-        )
-    (key,) = cache[DatasetKey("a")].keys()
-    return key
+    assert mean_and_rows(tmp_path, fn, {"a": day(1)}) == (2.5, 2)
+    assert mean_and_rows(tmp_path, fn, {"a": None}) == (2.5, 0)
 
 
-def test_keys_follow_the_computation(tmp_path, v1):
-    def python(function):
-        return lambda f: tft.apply_pyfunc(function, tf.float32, True, None, f["x"])
+@pytest.mark.parametrize("how", ["joined path", "csv", "python"])
+def test_a_file_that_cannot_be_hashed_is_read_each_time(tmp_path, v1, how):
+    path = tmp_path / "step.txt"
+    name = str(path)
 
-    def listed(value):
-        def compute(f):
-            with tf.init_scope():
-                table = tf.lookup.StaticHashTable(
-                    tf.lookup.KeyValueTensorInitializer(["t1"], [value]), 0
-                )
-            return table.lookup(f["s"])
+    def from_python(x):
+        with open(name) as file:
+            return x + np.float32(file.read())
 
-        return compute
-
-    computations = [
-        lambda f: tf.function(lambda x: tf.sin(x))(f["x"]),
-        python(lambda x: x + 1),
-        listed(1),
-        lambda f: tf.map_fn(lambda x: x * 2, f["x"]),
-        lambda f: tf.sin(f["x"]),
-        lambda f: tf.cos(f["x"]),
-        lambda f: f["x"] + 1,
-        lambda f: f["x"] - 1,
-        lambda f: 1 - f["x"],
-        lambda f: f["x"] + 2,
-        lambda f: tf.function(lambda x: tf.cos(x))(f["x"]),
-        python(lambda x: x - 1),
-        listed(2),
-        lambda f: tf.map_fn(lambda x: x * 3, f["x"]),
-    ]
-    keys = [cache_keys(tmp_path, v1, compute) for compute in computations]
-    assert len(set(keys)) == len(keys)
-    assert [cache_keys(tmp_path, v1, compute) for compute in computations[:4]] == keys[:4]
-
-
-def using(value):
-    def function(x):
-        return x + len(repr(value))
-
-    return lambda f: tft.apply_pyfunc(function, tf.float32, True, None, f["x"])
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda n: re.compile("a" * n),
-        lambda n: datetime.date(2020, 1, n),
-        lambda n: collections.deque([n]),
-        lambda n: pd.DataFrame({"a": [n]}),
-        lambda n: {"pipeline": n},
-        lambda n: ("a" * n).join,
-        lambda n: [[1], 2] if n == 1 else [[1, 2]],
-        lambda n: [np.sin, np.cos, np.sin if n == 1 else np.cos],
-    ],
-)
-def test_keys_follow_what_a_python_function_holds(tmp_path, make):
-    first, again, other = (cache_keys(tmp_path, True, using(make(n))) for n in (1, 1, 2))
-    assert first == again != other
-
-
-def test_keys_follow_the_users_own_modules(tmp_path, monkeypatch):
-    def key(**values):
-        module = types.ModuleType("cleaning")
-        vars(module).update(values, __file__=str(tmp_path / "cleaning.py"))
-        monkeypatch.setitem(sys.modules, "cleaning", module)
-
-        def compute(f):
-            return tft.apply_pyfunc(lambda x: x + module.STEP, tf.float32, True, None, f["x"])
-
-        return cache_keys(tmp_path, True, compute)
-
-    assert key(STEP=1) == key(STEP=1, UNUSED=5) != key(STEP=2)
-
-
-def test_a_function_that_the_graph_does_not_hold_is_never_reused(tmp_path, v1):
     def compute(f):
-        return tf.numpy_function(np.sin, [f["x"]], tf.float32)
+        if how == "python":
+            return tf.reshape(tft.apply_pyfunc(from_python, tf.float32, True, None, f["x"]), [-1])
+        if how == "csv":
+            return f["x"] + tf.data.experimental.CsvDataset(name, [0.0]).get_single_element()[0]
+        text = tf.io.read_file(tf.strings.join([str(tmp_path), "step.txt"], os.sep))
+        return f["x"] + tf.strings.to_number(text)
 
-    assert cache_keys(tmp_path, v1, compute) != cache_keys(tmp_path, v1, compute)
+    def fn(f):
+        return mean_of(compute)(f) | {"s": tft.compute_and_apply_vocabulary(f["s"])}
 
-
-@pytest.mark.parametrize("own_table", [False, True])
-def test_keys_follow_the_contents_of_assets(tmp_path, v1, own_table):
-    def key(name, text):
-        path = str(tmp_path / name)
-        (tmp_path / name).write_text(text)
-
-        def compute(f):
-            if not own_table:
-                return tft.apply_vocabulary(f["s"], path)
-            initializer = tf.lookup.TextFileInitializer(path, tf.string, -2, tf.int64, -1)
-            return tf.lookup.StaticHashTable(initializer, -1).lookup(f["s"])
-
-        return cache_keys(tmp_path, v1, compute)
-
-    assert key("one", "t1\nt2\n") == key("moved", "t1\nt2\n") != key("moved", "t2\nt1\n")
+    for step in (10, 20):
+        path.write_text(str(step))
+        assert mean_and_rows(tmp_path, fn, {"a": day(1)}, v1) == (1.25 + step, 2)
+    assert len(list(tmp_path.glob("cache/a/*.entry"))) == 1
+    with pytest.raises(ValueError, match=r"'mean.*cannot be cached: it .*(computed|CSV|'open')"):
+        analyze(tmp_path, fn, {"a": None}, v1)
 
 
-@pytest.mark.parametrize("pattern", ["*.entry", "manifest.json"])
-def test_damage_is_recomputed_or_reported(tmp_path, pattern):
-    days = {"a": day(1), "b": day(2)}
-    expected, _ = analyze(tmp_path, simple_fn, days)
-    path = next((tmp_path / "cache/a").glob(pattern))
-    path.write_bytes(path.read_bytes()[:-9])
-    with pytest.raises(ValueError, match=r"'a'.*damaged"):
-        analyze(tmp_path, simple_fn, dict.fromkeys(days))
-    assert analyze(tmp_path, simple_fn, days) == (expected, 2)
-    assert analyze(tmp_path, simple_fn, dict.fromkeys(days)) == (expected, 0)
+def with_default(value):
+    return {"x": tf.io.FixedLenFeature([], tf.float32, value), "s": TEXT}
+
+
+def csv(pattern, spec=SPEC, **options):
+    return lambda pipeline: (
+        pipeline | f"Read {pattern}" >> tft_beam.ReadCsv(pattern, spec, **options)
+    )
+
+
+@pytest.mark.parametrize("source", ["dicts", "reader"])
+def test_another_default_is_recomputed(tmp_path, v1, source):
+    (tmp_path / "a.csv").write_text("x,s\n1,a\n,a\n3,a\n")
+
+    def mean(default, is_given=True):
+        spec = with_default(default)
+        rows = (
+            rows_of(x=[1, None, 3], s="aaa") if source == "dicts" else csv(tmp_path / "a.csv", spec)
+        )
+        metadata = spec
+        if source == "reader":
+            _, metadata = csv(tmp_path / "a.csv", spec)(beam.Pipeline("FnApiRunner"))
+        return mean_and_rows(
+            tmp_path, MEAN, {"a": rows if is_given else None}, v1, metadata=metadata
+        )
+
+    assert mean(2) == (2, 3)
+    assert mean(2) == (2, 0)
+    with pytest.raises(ValueError, match="another default_value"):
+        mean(98, is_given=False)
+    assert mean(98) == (34, 3)
+    assert mean(98, is_given=False) == (34, 0)
+
+
+def test_a_default_is_no_part_of_the_key_and_spares_other_features(tmp_path):
+    assert keys_of(tmp_path, MEAN, metadata=with_default(2)) == keys_of(tmp_path, MEAN)
+    analyze(tmp_path, MEAN, {"a": day(1)})
+    other = SPEC | {"s": tf.io.FixedLenFeature([], tf.string, "none")}
+    assert mean_and_rows(tmp_path, MEAN, {"a": None}, metadata=other) == (1.25, 0)
+
+
+def test_another_column_for_a_feature_is_recomputed(tmp_path):
+    def total(column):
+        spec = {"p": tf.io.SparseFeature("i", column, tf.float32, 4), **SPEC}
+        rows = [{"i": [0], "u": [1.0], "v": [5.0], **row} for row in day(1)]
+        return mean_and_rows(tmp_path, mean_of(lambda f: f["p"].values), {"a": rows}, metadata=spec)
+
+    assert [total("u"), total("u"), total("v")] == [(1, 2), (1, 0), (5, 2)]
+
+
+def test_a_readers_files_are_watched(tmp_path, v1):
+    def mean(**options):
+        return mean_and_rows(tmp_path, MEAN, {"a": csv(tmp_path / "*.csv", **options)}, v1)
+
+    (tmp_path / "1.csv").write_text("x,s\n1,a\n3,a\n")
+    assert [mean(), mean(block_size=1000)] == [(2, 2), (2, 0)]
+    (tmp_path / "1.csv").write_text("x,s\n5,a\n3,a\n")
+    assert mean() == (4, 2)
+    (tmp_path / "2.csv").write_text("x,s\n10,a\n")
+    assert mean() == (6, 3)
+    (tmp_path / "1.csv").unlink()
+    assert mean() == (10, 1)
+    assert mean_and_rows(tmp_path, MEAN, {"a": None}, v1) == (10, 0)
+
+
+def test_a_readers_options_are_watched_through_later_steps(tmp_path):
+    (tmp_path / "a.csv").write_text("1,2\n")
+
+    def mean(names):
+        def dataset(pipeline):
+            batches, config = csv(tmp_path / "a.csv", column_names=names)(pipeline)
+            return batches | beam.Map(lambda batch: batch), config
+
+        return mean_and_rows(tmp_path, MEAN, {"a": dataset})
+
+    assert [mean(["x", "s"]), mean(["x", "s"]), mean(["s", "x"])] == [(1, 1), (1, 0), (2, 1)]
+
+
+def test_an_entry_of_earlier_files_does_not_stand_in_for_the_data(tmp_path):
+    for text, fn in (("x,s\n1,a\n", MEAN), ("x,s\n20,a\n", mean_of(lambda f: -f["x"]))):
+        (tmp_path / "a.csv").write_text(text)
+        analyze(tmp_path, fn, {"a": csv(tmp_path / "a.csv")})
+    with pytest.raises(ValueError, match="files that have changed"):
+        analyze(tmp_path, MEAN, {"a": None})
+
+
+def test_two_names_for_one_folder_are_an_error(tmp_path):
+    with pytest.raises(ValueError, match=r"'2024/01'.*'2024-01'.*share"):
+        analyze(tmp_path, MEAN, {"2024/01": day(1), "2024-01": day(2)})
+    data = {DatasetKey("a:b"): day(1), DatasetKey("a/b"): day(2)}
+    with tft_beam.Context(tmp_path), pytest.raises(ValueError, match="share"):
+        _ = (data, None, METADATA) | tft_beam.AnalyzeDatasetWithCache(MEAN)
+
+    analyze(tmp_path, MEAN, {"2024/01": day(1)})
+    with pytest.raises(ValueError, match=r"is that of DatasetKey\('2024/01'\)"):
+        analyze(tmp_path, MEAN, {"2024-01": None})
+    assert mean_and_rows(tmp_path, MEAN, {"2024-01": day(2)}) == (2.25, 2)
+
+
+def test_dataset_keys():
+    key = DatasetKey("2027/01/*")
+    assert key.key == "2027-01-STAR"
+    assert pickle.loads(pickle.dumps(key)) == key == DatasetKey("2027/01/*") != DatasetKey(key.key)
+    with pytest.raises(ValueError, match="allowed pattern"):
+        analyzer_cache.validate_dataset_keys([DatasetKey("..")])
 
 
 def test_a_cache_in_lists(tmp_path):
     key = DatasetKey("a")
 
-    def analyzed(rows, cache):
+    def analyzed(rows, cache, default=2):
+        inputs = {key: rows}, cache, with_default(default)
         with tft_beam.Context(tmp_path):
-            return (({key: rows}, cache, METADATA) | tft_beam.AnalyzeDatasetWithCache(simple_fn))[1]
+            return (inputs | tft_beam.AnalyzeDatasetWithCache(simple_fn))[1]
 
     cache = analyzed(day(1), None)
     assert cache[key].metadata[0].dataset_size > 0
     assert analyzed(None, cache) == {}
-    entries = dict(cache[key].items())
+    entries = pickle.loads(pickle.dumps(dict(cache[key].items())))
+    assert analyzed(None, {key: entries}) == {}
+    assert len(analyzed(day(1), cache, 3)[key].keys()) == 1
+    assert len(analyzed(day(1), {key: entries}, 3)[key].keys()) == 1
+
+    pipeline = beam.Pipeline("FnApiRunner")
+    _ = {key: entries} | analyzer_cache.WriteAnalysisCacheToFS(pipeline, tmp_path / "cache")
+    assert analyze(tmp_path, simple_fn, {"a": None}, metadata=with_default(2))[1] == 0
+
     foreign = next(iter(entries))
     entries[foreign] = [b"\x80\x04 a pickle from elsewhere"]
     assert list(analyzed(day(1), {key: entries})[key].keys()) == [foreign]
 
 
-def test_own_sink_and_source(tmp_path):
-    io = {"sink": beam.io.WriteToTFRecord, "source": beam.io.ReadFromTFRecord}
-    expected, _ = analyze(tmp_path, simple_fn, {"a": day(1)}, **io)
-    assert analyze(tmp_path, simple_fn, {"a": None}, **io) == (expected, 0)
-
-
-def test_dataset_keys_stay_in_their_folder():
-    assert DatasetKey("2027/01/*").key == "2027-01-STAR"
-    with pytest.raises(ValueError, match="allowed pattern"):
-        analyzer_cache.validate_dataset_keys([DatasetKey("..")])
+def test_entries_pass_from_one_analysis_to_the_next(tmp_path):
+    key, spec = DatasetKey("a"), with_default(2)
+    with tft_beam.Context(tmp_path), beam.Pipeline("FnApiRunner") as pipeline:
+        data = {key: pipeline | beam.Create(day(1))}
+        _, cache = (data, None, spec) | "Both" >> tft_beam.AnalyzeDatasetWithCache(simple_fn)
+        for name, given in (("whole", cache), ("copied", {key: dict(cache[key].items())})):
+            step = name >> tft_beam.AnalyzeDatasetWithCache(MEAN)
+            transform_fn, new = ({key: None}, given, spec) | step
+            assert new == {}
+            _ = transform_fn | f"Write {name}" >> tft_beam.WriteTransformFn(tmp_path / name)
+    for name in ("whole", "copied"):
+        served = tft.TFTransformOutput(tmp_path / name).transform_raw_features({"x": [0.0]})
+        assert served["mean"].numpy().tolist() == [1.25]

@@ -1,6 +1,7 @@
 """The cache of AnalyzeDatasetWithCache."""
 
 from tft_compat.beam.cache_files import ReadAnalysisCacheFromFS, WriteAnalysisCacheToFS
+from tft_compat.beam.cache_pruning import entry_keys, prune
 from tft_compat.beam.cache_types import (
     BeamAnalysisCache,
     DatasetCache,
@@ -17,6 +18,8 @@ __all__ = [
     "DatasetKey",
     "ReadAnalysisCacheFromFS",
     "WriteAnalysisCacheToFS",
+    "entry_keys",
     "make_cache_entry_key",
+    "prune",
     "validate_dataset_keys",
 ]

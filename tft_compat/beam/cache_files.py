@@ -1,87 +1,39 @@
-"""The analyzer cache on disk: for each dataset, a folder with a file for each entry.
+"""The transforms that write and read an analyzer cache: a folder for each dataset."""
 
-A manifest lists the files and their checksums. It is replaced last and at once, so a writer that
-is killed leaves the cache as it was.
-"""
-
-import hashlib
 import logging
 import os
-import re
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
 
-from tft_compat.beam import cache_records, cache_types
-from tft_compat.beam.cache_types import DatasetCache, DatasetCacheMetadata, DatasetKey, Entries
+from tft_compat.beam import cache_entries, cache_folder, cache_types
+from tft_compat.beam.cache_entries import Entries
+from tft_compat.beam.cache_folder import Entry, Folder
+from tft_compat.beam.cache_records import Stamp
+from tft_compat.beam.cache_types import DatasetCache, DatasetCacheMetadata, DatasetKey
 from tft_compat.beam.embedded import EmbeddableTransform
-from tft_compat.core import documents, files
+from tft_compat.storage import files, shards
 
-_MANIFEST = "manifest.json"
-_MANIFEST_SHAPE = {"entries": {str: (re.compile(r"[0-9a-f]+(\.entry)?"), None)}}
-_ENTRY_FILE = re.compile(r"[0-9a-f]{64}\.entry")
-_LENGTH_BYTES = 8
 _LOGGER = logging.getLogger("tft_compat")
 
 
-def _read_manifest(folder: str) -> dict[str, Any]:
-    """Returns the manifest, or an empty one in place of a missing, damaged or foreign one."""
-    path = os.path.join(folder, _MANIFEST)
-    if files.gfile.exists(path):
-        try:
-            return dict(documents.read(path, _MANIFEST_SHAPE, cache_records.FORMAT_VERSION))
-        except ValueError as error:
-            _LOGGER.warning("Ignoring a dataset's cache: %s", error)
-    return {"format_version": cache_records.FORMAT_VERSION, "entries": {}}
-
-
-def _write_entry(group: tuple[bytes, Iterable[bytes]], folder: str) -> tuple[bytes, str]:
-    key, records = group
-    contents = b"".join(len(r).to_bytes(_LENGTH_BYTES, "little") + r for r in sorted(records))
-    name = f"{hashlib.sha256(contents).hexdigest()}.entry"
-    files.write(os.path.join(folder, name), contents)
-    return key, name
-
-
-def _read_entry(entry: tuple[bytes, str]) -> Iterator[tuple[bytes, bytes]]:
-    key, path = entry
-    contents, start = files.read(path), 0
-    while start < len(contents):
-        size = int.from_bytes(contents[start : start + _LENGTH_BYTES], "little")
-        start += _LENGTH_BYTES + size
-        yield key, contents[start - size : start]
-
-
-def _commit(
-    _: bytes, folder: str, names: Mapping[bytes, str | None], metadata: Any, *written: Any
-) -> str:
-    manifest = _read_manifest(folder)
-    # An entry of no data has no file.
-    names = {**names, **{x[0]: x[1] for part in written for x in part if isinstance(x, tuple)}}
-    manifest["entries"] |= {key.decode(): name for key, name in sorted(names.items())}
-    if metadata is not None:
-        manifest["dataset_size"] = metadata.dataset_size
-    files.write_json(os.path.join(folder, _MANIFEST), manifest)
-    for name in set(files.gfile.listdir(folder)) - set(manifest["entries"].values()):
-        if _ENTRY_FILE.fullmatch(name):
-            files.remove(os.path.join(folder, name))
-    files.remove_leftovers(folder, lambda name: name == _MANIFEST or _ENTRY_FILE.fullmatch(name))
-    return folder
-
-
 class WriteAnalysisCacheToFS(EmbeddableTransform):
-    """Adds the entries that AnalyzeDatasetWithCache returned to the cache in `cache_base_dir`.
+    """Adds the entries that AnalyzeDatasetWithCache returned to a cache. See docs/cache.md.
 
-    `sink(path_prefix, file_name_suffix=...)` may build a PTransform that writes an entry's bytes;
-    read those back with the matching `source`.
+    Args:
+        pipeline: The pipeline that computes the entries.
+        cache_base_dir: The cache's folder.
+        dataset_keys: If given, the entries of any other dataset are an error.
+        sink: `sink(path_prefix, file_name_suffix=...)` builds a PTransform that writes an entry's
+            bytes, such as `beam.io.WriteToTFRecord`. Read those back with the matching `source`.
     """
 
     def __init__(
         self,
         pipeline: beam.Pipeline,
-        cache_base_dir: str,
+        cache_base_dir: files.Path,
         dataset_keys: Iterable[DatasetKey] | None = None,
         sink: Any = None,
     ) -> None:
@@ -90,47 +42,83 @@ class WriteAnalysisCacheToFS(EmbeddableTransform):
         self._folder, self._sink = os.fsdecode(cache_base_dir), sink
         self._keys = None if dataset_keys is None else set(dataset_keys)
 
+    def __ror__(self, left: Any, label: str | None = None) -> Any:
+        return super().__ror__(cache_entries.normalized(left, drop_damaged=False), label)
+
     def expand(self, cache: cache_types.BeamAnalysisCache) -> tuple[beam.PCollection, ...]:
         cache_types.validate_dataset_keys(cache)
         if self._keys is not None and (unknown := set(cache) - self._keys):
             raise ValueError(f"The cache has datasets that dataset_keys lacks: {sorted(unknown)}")
+        files.check_usable(self._folder)
         start = self.pipeline | "Once" >> beam.Impulse()
-        return tuple(self._write(start, dataset, cache[dataset]) for dataset in sorted(cache))
+        cache = cache_entries.normalized(cache, drop_damaged=False)
+        return tuple(self._write(start, dataset.key, cache[dataset]) for dataset in sorted(cache))
 
-    def _write(self, start: beam.PCollection, dataset: DatasetKey, cache: Any) -> beam.PCollection:
-        folder, entries = os.path.join(self._folder, dataset.key), cache_types.entries_of(cache)
-        names: dict[bytes, str | None] = dict.fromkeys(entries)
-        if self._sink is None:
-            written = [
-                cache_types.pairs_of(entries, self.pipeline, dataset.key)
-                | f"{dataset.key}/Group" >> beam.GroupByKey().with_input_types(tuple[bytes, bytes])
-                | f"{dataset.key}/Write" >> beam.Map(_write_entry, folder)
-            ]
-        else:
-            names = {key: uuid.uuid4().hex for key in entries}
-            files.gfile.makedirs(folder)
-            written = [
-                entries[key]
-                | f"{dataset.key}/Write{i}"
-                >> self._sink(os.path.join(folder, str(name)), file_name_suffix=".gz")
-                for i, (key, name) in enumerate(names.items())
-            ]
-        metadata = getattr(cache, "metadata", None)
+    def _write(self, start: beam.PCollection, name: str, cache: Any) -> beam.PCollection:
+        folder, (entries, metadata) = os.path.join(self._folder, name), cache
+        stamps = {key: entries.stamp(key) for key in entries}
+        written = []
+        # The entries that are written with no records: those of no data, and those of a sink.
+        bare: dict[bytes, str | None] = dict.fromkeys(stamps)
+        if self._sink is not None:
+            files.make_folder(folder)
+            for i, key in enumerate(stamps):
+                bare[key] = prefix = uuid.uuid4().hex
+                sink = self._sink(os.path.join(folder, prefix), file_name_suffix=".gz")
+                written.append(entries[key] | f"{name}/Write{i}" >> sink)
+        elif stamps:
+            written.append(
+                entries.pairs(list(stamps), name)
+                | f"{name}/Group" >> beam.GroupByKey().with_input_types(tuple[bytes, bytes])
+                | f"{name}/Write" >> beam.Map(_write_entry, folder, stamps)
+            )
         if isinstance(metadata, beam.PCollection):
             metadata = beam.pvalue.AsSingleton(metadata)
-        commit = beam.Map(_commit, folder, names, metadata, *map(beam.pvalue.AsIter, written))
-        return start | f"{dataset.key}/Commit" >> commit
+        arguments = folder, stamps, bare, metadata, entries.latest_files
+        finish = beam.Map(_finish, *arguments, *map(beam.pvalue.AsIter, written))
+        return start | f"{name}/Finish" >> finish
+
+
+def _write_entry(
+    group: tuple[bytes, Iterable[bytes]], folder: str, stamps: Mapping[bytes, Stamp | None]
+) -> bytes:
+    key, records = group
+    cache_folder.write_entry(folder, key, stamps[key], records, None)
+    return key
+
+
+def _finish(
+    _: bytes,
+    folder: str,
+    stamps: Mapping[bytes, Stamp | None],
+    bare: Mapping[bytes, str | None],
+    metadata: DatasetCacheMetadata | None,
+    latest_files: str,
+    *written: Any,
+) -> str:
+    done = [item for part in written for item in part]
+    for key, prefix in bare.items():
+        if prefix or key not in done:
+            cache_folder.write_entry(folder, key, stamps[key], (), prefix)
+    cache_folder.write_metadata(folder, metadata.dataset_size if metadata else None, latest_files)
+    return folder
 
 
 class ReadAnalysisCacheFromFS(EmbeddableTransform):
-    """Reads the cache of the given datasets. Damaged entries are left out, to be recomputed.
+    """Gives the cache of some datasets. An entry is read only if an analysis wants it.
 
-    `source(file_pattern)` builds the PTransform that reads what a `sink` wrote.
+    Damaged entries are left out, to be recomputed. See docs/cache.md.
+
+    Args:
+        cache_base_dir: The cache's folder, which need not exist.
+        dataset_keys: The datasets.
+        cache_entry_keys: If given, the entries of other keys are left out.
+        source: `source(file_pattern)` builds the PTransform that reads what a `sink` wrote.
     """
 
     def __init__(
         self,
-        cache_base_dir: str,
+        cache_base_dir: files.Path,
         dataset_keys: Iterable[DatasetKey],
         cache_entry_keys: Iterable[bytes] | None = None,
         source: Any = None,
@@ -142,42 +130,72 @@ class ReadAnalysisCacheFromFS(EmbeddableTransform):
         cache_types.validate_dataset_keys(self._datasets)
 
     def expand(self, begin: beam.pvalue.PBegin) -> dict[DatasetKey, DatasetCache]:
-        cache = {}
+        cache, start = {}, begin | "Once" >> beam.Impulse()
         for dataset in sorted(set(self._datasets)):
-            folder = os.path.join(self._folder, dataset.key)
-            manifest = _read_manifest(folder)
-            paths = {
-                key.encode(): name and os.path.join(folder, name)
-                for key, name in manifest["entries"].items()
-                if self._keys is None or key.encode() in self._keys
-            }
-            if entries := self._entries(begin.pipeline, paths, dataset.key):
-                size = manifest.get("dataset_size")
+            folder = Folder(os.path.join(self._folder, dataset.key))
+            if keys := [key for key in folder.keys if self._keys is None or key in self._keys]:
+                size = folder.metadata["dataset_size"]
                 cache[dataset] = DatasetCache(
-                    entries, DatasetCacheMetadata(size) if isinstance(size, int) else None
+                    _StoredEntries(folder, keys, self._source, start),
+                    None if size is None else DatasetCacheMetadata(size),
                 )
         return cache
 
-    def _entries(
-        self, pipeline: beam.Pipeline, paths: Mapping[bytes, str | None], label: str
-    ) -> Mapping[bytes, beam.PCollection]:
-        if self._source is not None:
-            return {
-                key: pipeline | f"{label}/Read{i}" >> self._source(f"{path}-*-of-*")
-                for i, (key, path) in enumerate(paths.items())
-                if path and files.gfile.glob(f"{path}-*-of-*")
-            }
-        # The pipeline's shape depends on which entries are usable, so they are checked now.
-        paths = {key: path for key, path in paths.items() if path is None or _is_intact(path)}
-        if not paths:
-            return {}
-        stored = [(key, path) for key, path in paths.items() if path]
-        listed = pipeline | f"{label}/List" >> beam.Create(stored, reshuffle=False)
-        return Entries(paths, listed | f"{label}/Read" >> beam.FlatMap(_read_entry))
+
+class _StoredEntries(Entries):
+    """An entry is checked when it is first asked for: the pipeline's shape depends on that."""
+
+    def __init__(
+        self, folder: Folder, keys: list[bytes], source: Any, start: beam.PCollection
+    ) -> None:
+        super().__init__(folder.metadata["files"])
+        self._folder, self._source, self._start = folder, source, start
+        self._unchecked = dict.fromkeys(keys)
+        self._entries: dict[bytes, Entry] = {}
+
+    def __contains__(self, key: Any) -> bool:
+        if key in self._unchecked:
+            del self._unchecked[key]
+            entry = self._folder.entry(key)
+            if entry and (entry.shards is None or self._can_read(entry.shards)):
+                self._entries[key] = entry
+        return key in self._entries
+
+    def _can_read(self, prefix: str) -> bool:
+        try:
+            return self._source is not None and bool(shards.whole_files(_pattern(prefix)))
+        except (ValueError, FileNotFoundError) as error:
+            _LOGGER.warning("Ignoring a cache entry: %s", error)
+            return False
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter([key for key in sorted({*self._unchecked, *self._entries}) if key in self])
+
+    def stamp(self, key: bytes) -> Stamp | None:
+        return self._entries[key].stamp if key in self else None
+
+    def pairs(self, keys: Collection[bytes], label: str) -> beam.PCollection:
+        entries = [self._entries[key] for key in keys]
+        own = [entry for entry in entries if entry.shards is None]
+        read = beam.FlatMap(_read_entries, own).with_output_types(tuple[bytes, bytes])
+        parts = [self._start | f"{label}/Read" >> read]
+        for i, entry in enumerate(entries):
+            if entry.shards is not None:
+                source = self._source(_pattern(entry.shards))
+                records = self._start.pipeline | f"{label}/Read{i}" >> source
+                parts.append(cache_entries.keyed(records, entry.key, f"{label}/Key{i}"))
+        return parts[0] if len(parts) == 1 else parts | f"{label}/Join" >> beam.Flatten()
+
+    def map_data(self, convert: Callable[[Any], Any]) -> "_StoredEntries":
+        convert(self._start)  # It shows which pipeline the entries belong to.
+        return self
 
 
-def _is_intact(path: str) -> bool:
-    if files.gfile.exists(path) and os.path.basename(path) == f"{files.sha256(path)}.entry":
-        return True
-    _LOGGER.warning("Ignoring the cache entry %s, which is missing or damaged.", path)
-    return False
+def _pattern(prefix: str) -> str:
+    return f"{prefix}-*-of-*"
+
+
+def _read_entries(_: bytes, entries: Iterable[Entry]) -> Iterator[tuple[bytes, bytes]]:
+    for entry in entries:
+        for record in entry.records():
+            yield entry.key, record

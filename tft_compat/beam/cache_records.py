@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,19 @@ from tft_compat.core.list_arrays import binary_array, binary_parts
 FORMAT_VERSION = 1
 _MAGIC = b"tft_compat cache %d\n" % FORMAT_VERSION
 _DIGEST_SIZE = hashlib.sha256().digest_size
+_STAMP = b"tft_compat stamp\n"
+
+
+class Stamp(NamedTuple):
+    """What an entry depends on that its key cannot tell. All but `dataset` are digests."""
+
+    # The name of its DatasetKey, as it was given.
+    dataset: str
+    # How the schema makes the analyzer's features from columns: their layout and defaults.
+    features: str
+    # The files behind this library's readers, and how those parsed them. Empty for other data.
+    files: str
+    parsing: str
 
 
 def sealed(payload: bytes) -> bytes:
@@ -60,3 +74,15 @@ def decode(record: bytes) -> tuple[int, State]:
             array.validate(full=True)
         state[name] = pa.array(array) if kind == "integers" else array
     return header["shard"], state
+
+
+def encode_stamp(stamp: Stamp) -> bytes:
+    return sealed(_STAMP + json.dumps(stamp).encode())
+
+
+def is_stamp(record: object) -> bool:
+    return isinstance(record, bytes) and record.startswith(_STAMP, len(_MAGIC) + _DIGEST_SIZE)
+
+
+def decode_stamp(record: bytes) -> Stamp:
+    return Stamp(*json.loads(unsealed(record).removeprefix(_STAMP)))

@@ -1,26 +1,22 @@
 """The first phase of an analysis, taken from a cache for each dataset that has one."""
 
-import uuid
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import apache_beam as beam
 
-from tft_compat.analyzers.custom import CacheablePTransformAnalyzer
 from tft_compat.beam import cache_records, cache_types, phases
 from tft_compat.beam.analysis import Analysis
-from tft_compat.beam.cache_types import DatasetCache, DatasetCacheMetadata, DatasetKey, Entries
+from tft_compat.beam.cache_entries import Entries, JoinedEntries, SeparateEntries
+from tft_compat.beam.cache_keys import EntryKeys
+from tft_compat.beam.cache_stamps import Stamps
+from tft_compat.beam.cache_types import DatasetCache, DatasetCacheMetadata, DatasetKey
 from tft_compat.beam.datasets import InputFormat
 from tft_compat.core.analyzer import Analyzer
-from tft_compat.core.fingerprint import Fingerprints
-from tft_compat.core.recording import Call
 
-
-def _is_cacheable(call: Call) -> bool:
-    ptransform = getattr(call.analyzer, "ptransform", None)
-    return isinstance(call.analyzer, Analyzer) or isinstance(
-        ptransform, CacheablePTransformAnalyzer
-    )
+_LOGGER = logging.getLogger("tft_compat")
+_ABSENT = "is absent, damaged or from another library, or the computation has changed"
 
 
 def _encode(shard: phases.Shard, keys: Mapping[str, bytes]) -> tuple[bytes, bytes]:
@@ -46,22 +42,38 @@ def _decode_external(pair: tuple[bytes, bytes], key: bytes, coder: Any) -> Itera
 class _CachedPhase:
     """Each dataset contributes records, old or new, and the analyzers finish from those."""
 
-    def __init__(self, analysis: Analysis, source: InputFormat, pipeline: beam.Pipeline) -> None:
-        self._analysis, self._pipeline = analysis, pipeline
-        representations = source.reader.config.tensor_representations
-        features = {k: v.SerializeToString(deterministic=True) for k, v in representations.items()}
-        fingerprints = Fingerprints(analysis.trace, features)
-        # Analyzers that differ only in how they finish share an entry.
-        self.calls: dict[bytes, list[Call]] = {}
-        for call in filter(_is_cacheable, analysis.calls(0)):
-            digest, unseen = fingerprints.of(call)
-            key = cache_types.make_cache_entry_key(uuid.uuid4().hex if unseen else digest)
-            self.calls.setdefault(key, []).append(call)
+    def __init__(self, analysis: Analysis, keys: EntryKeys, pipeline: beam.Pipeline) -> None:
+        self._analysis, self._keys, self._pipeline = analysis, keys, pipeline
+        self._calls = keys.calls
+        # The key of an analyzer, by that of a stored entry that stands for it.
+        self._aliases: dict[bytes, bytes] = {}
         self.pairs: list[beam.PCollection] = []
+
+    def reuse(self, entries: Entries, stamps: Stamps, label: str) -> dict[bytes, str]:
+        """Takes the entries that are up to date. Returns the other keys, each with the reason."""
+        usable, missing = [], {}
+        for key, (call, *_) in self._calls.items():
+            stored = self._stored_key(entries, key)
+            if stored is None:
+                missing[key] = _ABSENT
+            elif objection := stamps.objection(entries.stamp(stored), call.columns):
+                missing[key] = objection
+            else:
+                usable.append(stored)
+                self._aliases[stored] = key
+        if usable:
+            self.pairs.append(entries.pairs(usable, label))
+        return missing
+
+    def _stored_key(self, entries: Entries, key: bytes) -> bytes | None:
+        if key in entries and entries.stamp(key):
+            return key
+        unstamped = self._keys.unstamped(key)
+        return unstamped if unstamped in entries and not entries.stamp(unstamped) else None
 
     def compute(self, batches: beam.PCollection, keys: list[bytes], label: str) -> beam.PCollection:
         analysis, pairs = self._analysis, []
-        calls = {key: self.calls[key][0] for key in keys}
+        calls = {key: self._calls[key][0] for key in keys}
         if built_in := {c.name: k for k, c in calls.items() if isinstance(c.analyzer, Analyzer)}:
             pairs.append(
                 analysis.reduce(batches, [calls[key] for key in built_in.values()], label)
@@ -85,13 +97,14 @@ class _CachedPhase:
         pairs = self.pairs | "Cache/Flatten" >> beam.Flatten(pipeline=self._pipeline)
         names = {
             key: [call.name for call in calls]
-            for key, calls in self.calls.items()
+            for key, calls in self._calls.items()
             if isinstance(calls[0].analyzer, Analyzer)
         }
+        names |= {alias: names[key] for alias, key in self._aliases.items() if key in names}
         if names:
             decode = beam.FlatMap(_decode, names).with_output_types(phases.SHARD_TYPE)
-            results.append(phases.finish(pairs | "Cache/Decode" >> decode, analysis.job, "Phase0"))
-        for key, calls in self.calls.items():
+            results.append(phases.finish(pairs | "Cache/Decode" >> decode, analysis.job, "Cached"))
+        for key, calls in self._calls.items():
             for call in calls:
                 if not isinstance(call.analyzer, Analyzer):
                     decode = beam.FlatMap(
@@ -106,57 +119,69 @@ def run(
     analysis: Analysis,
     source: InputFormat,
     datasets: Mapping[DatasetKey, beam.PCollection | None],
-    cache: Mapping[DatasetKey, Any],
+    cache: Mapping[DatasetKey, DatasetCache],
     pipeline: beam.Pipeline,
 ) -> dict[DatasetKey, DatasetCache]:
     """Builds every phase, and returns the entries that `cache` lacked."""
     cache_types.validate_dataset_keys(datasets)
-    first = _CachedPhase(analysis, source, pipeline)
-    uncached = [c for c in analysis.trace.plan.calls.values() if c.phase or not _is_cacheable(c)]
+    config = source.reader.config
+    keys = EntryKeys(analysis.trace, config.tensor_representations)
+    for name, reason in keys.uncached.items():
+        _LOGGER.info("The analyzer %r cannot be cached: it %s.", name, reason)
+    first = _CachedPhase(analysis, keys, pipeline)
     new_cache, everything = {}, []
     for dataset, data in sorted(datasets.items(), key=lambda item: item[0]):
         label = f"Dataset[{dataset.key}]"
-        entries = cache_types.entries_of(cache.get(dataset) if dataset.is_cached else None)
-        missing = [key for key in first.calls if key not in entries]
-        if len(missing) < len(first.calls):
-            first.pairs.append(cache_types.pairs_of(entries, pipeline, label))
-        if not missing and not uncached:
+        entries = _entries_of(dataset, cache)
+        stamps = Stamps(dataset, data, config, entries.latest_files)
+        missing = first.reuse(entries, stamps, label)
+        if not missing and not keys.uncached:
             continue
         if data is None:
-            raise ValueError(
-                _needs_data(dataset, [first.calls[key][0] for key in missing], uncached)
-            )
+            raise ValueError(_needs_data(dataset, keys, missing))
         batches = source.batches(data, "analysis", f"{label}/Batch")
         everything.append(batches)
         if missing:
-            first.pairs.append(first.compute(batches, missing, label))
+            first.pairs.append(first.compute(batches, list(missing), label))
             if dataset.is_cached:
-                size = (
-                    batches
-                    | f"{label}/Sizes" >> beam.Map(lambda batch: batch.nbytes)
-                    | f"{label}/Size" >> beam.CombineGlobally(sum)
-                    | f"{label}/Metadata" >> beam.Map(DatasetCacheMetadata)
-                )
-                new_cache[dataset] = DatasetCache(Entries(missing, first.pairs[-1]), size)
-    finished = first.finish() if first.calls else []
-    if uncached:
+                stamped = {key: stamps.new(keys.calls[key][0].columns) for key in missing}
+                computed = JoinedEntries(stamped, first.pairs[-1], stamps.files)
+                new_cache[dataset] = DatasetCache(computed, _metadata(batches, label))
+    finished = first.finish() if keys.calls else []
+    if keys.uncached:
         batches = everything | "AllData" >> beam.Flatten(pipeline=pipeline)
-        finished += analysis.results(batches, [call for call in uncached if not call.phase])
+        calls = [call for call in analysis.calls(0) if call.name in keys.uncached]
+        finished += analysis.results(batches, calls)
     analysis.finished += finished
-    if uncached:
+    if keys.uncached:
         analysis.run(lambda: batches, first_phase=1)
     return new_cache
 
 
-def _needs_data(dataset: DatasetKey, missing: list[Call], uncached: list[Call]) -> str:
-    if missing:
-        reason = (
-            f"its cache has no usable entry for the analyzer {missing[0].name!r}: the entry is "
-            "absent, damaged or from another library, or the computation has changed"
-        )
+def _entries_of(dataset: DatasetKey, cache: Mapping[DatasetKey, DatasetCache]) -> Entries:
+    # By the folder, since a caller may have rebuilt the cache's keys from those.
+    found = cache.get(dataset) or cache.get(DatasetKey(dataset.key))
+    if found is None or not dataset.is_cached:
+        return SeparateEntries({}, {})
+    assert isinstance(found.cache_dict, Entries)
+    return found.cache_dict
+
+
+def _metadata(batches: beam.PCollection, label: str) -> beam.PCollection:
+    return (
+        batches
+        | f"{label}/Sizes" >> beam.Map(lambda batch: batch.nbytes)
+        | f"{label}/Size" >> beam.CombineGlobally(sum)
+        | f"{label}/Metadata" >> beam.Map(DatasetCacheMetadata)
+    )
+
+
+def _needs_data(dataset: DatasetKey, keys: EntryKeys, missing: Mapping[bytes, str]) -> str:
+    if keys.uncached:
+        name, why = next(iter(keys.uncached.items()))
+        reason = f"the analyzer {name!r} cannot be cached: it {why}"
     else:
-        reason = (
-            f"the analyzer {uncached[0].name!r} cannot be cached: it needs another analyzer's "
-            "result, or is a plain PTransform"
-        )
+        key, why = next(iter(missing.items()))
+        name = keys.calls[key][0].name
+        reason = f"its cache has no usable entry for the analyzer {name!r}: the entry {why}"
     return f"The data of {dataset} is needed, but is None, and {reason}."

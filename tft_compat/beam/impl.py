@@ -11,7 +11,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from tft_compat.beam import cache_types, cached_analysis, transforming
+from tft_compat.beam import cache_entries, cached_analysis, transforming
 from tft_compat.beam.analysis import Analysis, TransformFn
 from tft_compat.beam.context import Context
 from tft_compat.beam.datasets import InputFormat
@@ -88,7 +88,7 @@ class AnalyzeDatasetWithCache(_Analyze):
 
     def __ror__(self, left: Any, label: str | None = None) -> Any:
         datasets, cache, metadata = left
-        cache = {key: cache_types.without_damage(one) for key, one in (cache or {}).items()}
+        cache = cache_entries.normalized(cache or {}, drop_damaged=True)
         return super().__ror__((datasets, cache, metadata), label)
 
     def expand(self, inputs: tuple[Any, Any, Any]) -> tuple[TransformFn, dict[Any, Any]]:

@@ -15,6 +15,9 @@ from tft_compat.coders.features import Feature, Layout
 from tft_compat.coders.values import ARROW_TYPES, fill_nan
 from tft_compat.core import list_arrays, plain_arrays
 
+# In a config's Arrow fields: the default that was filled in, for the cache to notice another.
+DEFAULT_KEY = b"tft_compat.default"
+
 
 class FlatBatches:
     """Describes and assembles the batches that are fed to a `preprocessing_fn`."""
@@ -42,7 +45,13 @@ class FlatBatches:
             ragged = result[feature.name].ragged_tensor
             steps = type(ragged).Partition(row_length=feature.row_lengths[0].key)
             ragged.partition.insert(0, steps)
-        return TensorAdapterConfig(self.arrow_schema, result)
+        fields = [
+            field.with_metadata({DEFAULT_KEY: repr(default)})
+            if (default := self.layout.columns[field.name].default) is not None
+            else field
+            for field in self.arrow_schema
+        ]
+        return TensorAdapterConfig(pa.schema(fields), result)
 
     def assemble(self, arrays: Mapping[str, pa.LargeListArray]) -> pa.RecordBatch:
         """Fills in null rows and NaN, and checks how many values the other rows have."""

@@ -47,7 +47,7 @@ _HEAP_TYPE = 1 << 9
 _COMPILED_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _ATOMS = (type(None), bool, int, float)
-_CONTAINERS = (tuple, list, dict, bytearray)
+_CONTAINERS = (list, dict, bytearray)
 
 
 class Description(NamedTuple):
@@ -86,9 +86,11 @@ class _Pickler(pickle.Pickler):
         kind = type(value)
         if kind in _ATOMS or kind in _CONTAINERS:
             return None
+        # Back-references go by identity, and whether equal strings or tuples share one is chance.
         if kind in (str, bytes):
-            # Back-references go by identity, and whether equal strings share one is chance.
             return self._texts.setdefault((kind, value), value)
+        if kind is tuple:
+            return ["tuple", *value]
         if id(value) not in self._replaced:
             self._replaced[id(value)] = (value, list(self._parts(value)))
         return self._replaced[id(value)][1]
@@ -159,7 +161,8 @@ class _Pickler(pickle.Pickler):
             yield from self._named(function.__module__, function.__qualname__)
             return
         yield from ("function", function.__name__, function.__code__, function.__defaults__)
-        yield from (function.__kwdefaults__, vars(function))
+        attributes = {k: v for k, v in vars(function).items() if k != "_type_hints"}  # Beam's.
+        yield from (function.__kwdefaults__, attributes)
         yield [_cell_contents(cell) for cell in function.__closure__ or ()]
         if is_library(home):
             yield from self._named(home, "")

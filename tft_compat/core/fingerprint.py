@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tft_compat.core import code_digest, files, front_ends, outside_reads
+from tft_compat.core import code_digest, front_ends, outside_reads
 from tft_compat.core.analyzer import ExternalAnalyzer
 from tft_compat.core.python_calls import calls_pickle, python_nodes
 from tft_compat.core.recording import Call
 from tft_compat.core.tracing import Trace
 from tft_compat.core.wiring import named_functions, node_of
+from tft_compat.storage import files
 
 # These differ between two traces of one function.
 _UNSTABLE_ATTRS = ("shared_name", "container", "token")
@@ -228,5 +229,5 @@ def _array_bytes(value: Any) -> bytes:
 def _file_digest(path: bytes) -> bytes | None:
     try:
         return bytes.fromhex(files.sha256(os.fsdecode(path)))
-    except (OSError, ValueError, tf.errors.OpError):
+    except (OSError, ValueError):
         return None

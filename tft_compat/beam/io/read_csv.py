@@ -85,7 +85,12 @@ class ReadCsv(reader.Reader):
         file_format = _CsvFormat(
             records, list(layout.columns), column_names, syntaxes, encoding, block_size
         )
-        super().__init__(file_pattern, layout, file_format)
+        options = (
+            *(None if column_names is None else list(column_names), delimiters, encoding),
+            *(decimal_point, sorted(missing_values), quoted_empty_is_text, skip_initial_space),
+            *(secondary_delimiter, sorted(multivalent)),
+        )
+        super().__init__(file_pattern, layout, file_format, options)
 
 
 class _CsvFormat(RecordFormat):

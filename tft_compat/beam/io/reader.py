@@ -1,7 +1,7 @@
 """The pipeline shape that all readers share: list files, cut them into parts, read the parts."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import apache_beam as beam
 import pyarrow as pa
@@ -27,16 +27,30 @@ class FileFormat(Protocol, Generic[Part]):
         """Reads a part as batches of the schema's flat columns."""
 
 
+class Reading(NamedTuple):
+    """All that a reader's batches follow from, for the cache to notice a change."""
+
+    files: list[FileInfo]
+    config: Any
+    options: tuple[Any, ...]
+
+
 class Reader(beam.PTransform):
     """Applied to a pipeline, gives the dataset `(record batches, TensorAdapterConfig)`."""
 
     def __init__(
-        self, file_pattern: Patterns, layout: Layout, file_format: FileFormat[Any]
+        self,
+        file_pattern: Patterns,
+        layout: Layout,
+        file_format: FileFormat[Any],
+        options: tuple[Any, ...] = (),
     ) -> None:
+        """`options` holds those of the format's that decide which values it reads."""
         super().__init__()
         self._patterns = as_list(file_pattern)
         self._layout = layout
         self._format = file_format
+        self._options = options
 
     # Beam reads the annotations of `expand` as type hints, and warns about tuples.
     def expand(self, pipeline: Any) -> Any:
@@ -48,8 +62,9 @@ class Reader(beam.PTransform):
         )
         batches = _read_parts(parts, self._format, "Read", is_counted=True)
         batches.tft_source = (parts, self._format)
-        batches.tft_files = tuple(found)
-        return batches, FlatBatches(self._layout).config()
+        config = FlatBatches(self._layout).config()
+        batches.tft_reading = Reading(found, config, self._options)
+        return batches, config
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Reads the files here and now, in order, with no pipeline."""
@@ -65,9 +80,9 @@ class Reader(beam.PTransform):
         return patterns.match(pattern)
 
 
-def source_files(data: Any) -> tuple[FileInfo, ...] | None:
-    """Returns the files behind a reader's batches, as listed when the pipeline was built."""
-    return getattr(data, "tft_files", None)
+def reading_of(data: Any) -> Reading | None:
+    """Returns None for any other PCollection than a reader's batches."""
+    return getattr(data, "tft_reading", None)
 
 
 def checked_block_size(block_size: int) -> int:
