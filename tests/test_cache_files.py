@@ -56,7 +56,8 @@ def test_own_sink_and_source(tmp_path):
 
 
 def test_writers_at_once_lose_nothing(tmp_path):
-    count, barrier = 4, threading.Barrier(4)
+    count = 4
+    barrier = threading.Barrier(count)
     records = [b"%d" % i for i in range(50)]
 
     def write(folder, number):
@@ -100,13 +101,15 @@ def test_pruning_keeps_the_wanted_entries_and_the_users_files(tmp_path):
     analyze(tmp_path, shifted(1), days, **TF_RECORDS)
     analyze(tmp_path, shifted(2), days)
     expected, _ = analyze(tmp_path, shifted(3), days)
-    for name in ("notes.txt", "a/notes.entry"):
+    (tmp_path / "cache/other").mkdir()
+    mine = ["notes.txt", "a/notes.entry", "other/manifest.json"]
+    for name in mine:
         (tmp_path / "cache" / name).write_text("mine")
     (key,) = keep = keys_of(tmp_path, shifted(3))
     assert analyzer_cache.prune(tmp_path / "cache", keep) == 4
     left = {path.name for path in tmp_path.glob("cache/a/*")}
     assert left == {"dataset.json", f"key-{key.decode()}.entry", "notes.entry"}
-    assert (tmp_path / "cache/notes.txt").exists()
+    assert [(tmp_path / "cache" / name).read_text() for name in mine] == ["mine"] * 3
     assert analyze(tmp_path, shifted(3), dict.fromkeys(days)) == (expected, 0)
     for wrong in (key, [key.decode()], shifted(3)):
         with pytest.raises(TypeError, match="entry_keys"):

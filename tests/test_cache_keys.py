@@ -215,7 +215,15 @@ def loop(number):
     return items
 
 
+def network(number):
+    nodes = [Steps(number=number * i) for i in range(12)]
+    for node in nodes:
+        node.neighbours = set(nodes)
+    return nodes[0]
+
+
 HELD = {
+    "network": network,
     "regex": lambda n: re.compile("a" * n),
     "date": lambda n: datetime.date(2020, 1, n),
     "deque": lambda n: collections.deque([n]),

@@ -28,6 +28,11 @@ class WriteAnalysisCacheToFS(EmbeddableTransform):
         dataset_keys: If given, the entries of any other dataset are an error.
         sink: `sink(path_prefix, file_name_suffix=...)` builds a PTransform that writes an entry's
             bytes, such as `beam.io.WriteToTFRecord`. Read those back with the matching `source`.
+
+    >>> import tempfile
+    >>> entries = {DatasetKey("monday"): {b"key": [b"record"]}}
+    >>> with beam.Pipeline("FnApiRunner", argv=[]) as pipeline:
+    ...     _ = entries | WriteAnalysisCacheToFS(pipeline, tempfile.mkdtemp())
     """
 
     def __init__(
@@ -96,11 +101,13 @@ def _finish(
     latest_files: str,
     *written: Any,
 ) -> str:
-    done = [item for part in written for item in part]
+    done = {item for part in written for item in part if isinstance(item, bytes)}
     for key, prefix in bare.items():
         if prefix or key not in done:
             cache_folder.write_entry(folder, key, stamps[key], (), prefix)
-    cache_folder.write_metadata(folder, metadata.dataset_size if metadata else None, latest_files)
+    size = metadata.dataset_size if metadata else Folder(folder).metadata["dataset_size"]
+    cache_folder.write_metadata(folder, size, latest_files)
+    cache_folder.remove_leftovers(folder)
     return folder
 
 
@@ -114,6 +121,11 @@ class ReadAnalysisCacheFromFS(EmbeddableTransform):
         dataset_keys: The datasets.
         cache_entry_keys: If given, the entries of other keys are left out.
         source: `source(file_pattern)` builds the PTransform that reads what a `sink` wrote.
+
+    >>> import tempfile
+    >>> with beam.Pipeline("FnApiRunner", argv=[]) as pipeline:
+    ...     pipeline | ReadAnalysisCacheFromFS(tempfile.mkdtemp(), [DatasetKey("monday")])
+    {}
     """
 
     def __init__(

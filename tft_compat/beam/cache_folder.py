@@ -121,20 +121,17 @@ class Folder:
         keys = self.keys
         kept = [entry for key in keys if key in keep and (entry := self.entry(key))]
         used = {os.path.basename(x) for entry in kept for x in (entry.path, entry.shards) if x}
-        if _MANIFEST in self._names:
+        if listed := self._manifest["entries"]:
             # First, so that no older entry stands in for one that is removed.
             wanted = {entry.key for entry in kept if _file_name(entry.key) not in self._names}
-            listed = self._manifest["entries"]
             listed = {text: name for text, name in listed.items() if _listed_key(text) in wanted}
-            manifest = self._manifest | {"format_version": FORMAT_VERSION, "entries": listed}
+            manifest = self._manifest | {"entries": listed}
             files.write_json(os.path.join(self.path, _MANIFEST), manifest)
         for name in sorted(self._names):
             shard = _SHARD.fullmatch(name)
             if (shard or _is_entry_file(name)) and (shard[1] if shard else name) not in used:
                 files.remove(os.path.join(self.path, name))
-        files.remove_leftovers(
-            self.path, lambda x: _is_entry_file(x) or x in (_MANIFEST, _METADATA)
-        )
+        remove_leftovers(self.path)
         return len(keys) - len(kept)
 
 
@@ -158,6 +155,11 @@ def write_metadata(folder: str, dataset_size: int | None, latest_files: str) -> 
     files.write_json(
         os.path.join(folder, _METADATA), {"format_version": FORMAT_VERSION, **metadata}
     )
+
+
+def remove_leftovers(folder: str) -> None:
+    """Removes the partial files of writers that were killed."""
+    files.remove_leftovers(folder, lambda x: _is_entry_file(x) or x in (_MANIFEST, _METADATA))
 
 
 def _read_entry(path: str) -> tuple[Entry, list[bytes]]:

@@ -90,7 +90,14 @@ def make_cache_entry_key(cache_key: str | bytes) -> bytes:
 
 
 class DatasetCacheMetadata(NamedTuple):
-    """`dataset_size` is in bytes, as Arrow holds the data."""
+    """Facts about one cached dataset.
+
+    Args:
+        dataset_size: Its size in bytes, as Arrow holds the data.
+
+    >>> DatasetCacheMetadata.decode(DatasetCacheMetadata(12).encode())
+    DatasetCacheMetadata(dataset_size=12)
+    """
 
     dataset_size: int
 
@@ -103,7 +110,15 @@ class DatasetCacheMetadata(NamedTuple):
 
 
 class DatasetCache(NamedTuple):
-    """One dataset's entries by key, and its DatasetCacheMetadata (or a PCollection, or None)."""
+    """One dataset's cache.
+
+    Args:
+        cache_dict: Each entry's records, as a PCollection or a list, by the entry's key.
+        metadata: Its DatasetCacheMetadata, a PCollection of that, or None.
+
+    >>> DatasetCache({b"key": [b"record"]}, None).get(b"key")
+    [b'record']
+    """
 
     cache_dict: Mapping[bytes, Any]
     metadata: Any

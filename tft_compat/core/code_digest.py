@@ -58,22 +58,23 @@ class Description(NamedTuple):
 
 
 def describe(value: Any) -> Description:
-    digest = hashlib.sha256()
-    pickler = _Pickler(types.SimpleNamespace(write=digest.update))
+    pickler = _Pickler()
     try:
         pickler.dump(value)
         pickler.dump_module_members()
         pickler.check_texts()
     except Exception as error:  # Describing runs the user's own code, which may raise anything.
         return Description(type(value).__qualname__.encode(), f"cannot be encoded ({error!r:.200})")
-    return Description(digest.digest(), next(iter(pickler.unseen), ""))
+    return Description(pickler.hash.digest(), next(iter(pickler.unseen), ""))
 
 
 class _Pickler(pickle.Pickler):
     """Replaces what a pickle would name, or cannot hold, by its parts."""
 
-    def __init__(self, file: Any) -> None:
-        super().__init__(file, _PROTOCOL)
+    def __init__(self, enters_sets: bool = True) -> None:
+        self.hash = hashlib.sha256()
+        super().__init__(types.SimpleNamespace(write=self.hash.update), _PROTOCOL)
+        self._enters_sets = enters_sets
         self.unseen: list[str] = []
         self._texts: dict[Any, Any] = {}
         # By id. Holding the object keeps its id from being used again.
@@ -130,7 +131,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, set | frozenset):
-            return "set", type(value), _in_order(value), getattr(value, "__dict__", None)
+            return "set", type(value), self._in_order(value), getattr(value, "__dict__", None)
         if isinstance(value, types.MethodType):
             return "method", value.__func__, value.__self__
         if isinstance(value, functools.cached_property):
@@ -138,6 +139,12 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, _LOCKS):
             return ("lock",)
         return self._instance(value)
+
+    def _in_order(self, items: set[Any] | frozenset[Any]) -> list[Any]:
+        """A set's own order differs between processes."""
+        if set(map(type, items)) in ({str}, {bytes}, {int}):
+            return sorted(items)
+        return sorted(items, key=_rank) if self._enters_sets else [len(items)]
 
     def _named(self, module: str | None, name: str) -> Iterable[Any]:
         package, full_name = code_purity.package_of(module), f"{module}.{name}".rstrip(".")
@@ -166,7 +173,7 @@ class _Pickler(pickle.Pickler):
         yield [_cell_contents(cell) for cell in function.__closure__ or ()]
         if is_library(home):
             yield from self._named(home, "")
-        else:
+        elif not self.unseen:  # Or else the search could go through all of a large package.
             yield list(self._used_by(function.__code__, function.__globals__))
 
     def _used_by(self, code: types.CodeType, scope: dict[str, Any]) -> Iterator[Any]:
@@ -207,7 +214,7 @@ class _Pickler(pickle.Pickler):
             return "beam", kind, _beam_attributes(value)
         try:
             reducer = cloudpickle.Pickler.dispatch_table.get(kind)
-            reduced = reducer(value) if reducer else value.__reduce_ex__(_PROTOCOL)
+            reduced: Any = reducer(value) if reducer else value.__reduce_ex__(_PROTOCOL)
         except Exception:  # A class may refuse with any error.
             reduced = None
         if reduced is None or isinstance(value, io.TextIOWrapper):
@@ -215,7 +222,7 @@ class _Pickler(pickle.Pickler):
             return "opaque", kind.__qualname__
         if isinstance(reduced, str):
             return self._global(value, reduced)
-        make, arguments, state, items, pairs, *_ = (*reduced, None, None, None)
+        make, arguments, state, items, pairs = [*reduced, None, None, None][:5]
         # An object of the user's may be in use as it is, with more than it would pickle.
         attributes = None if is_library(kind.__module__) else getattr(value, "__dict__", None)
         contents = list(items or ()), list(pairs or ())
@@ -258,11 +265,11 @@ def _cell_contents(cell: types.CellType) -> list[Any]:
         return []
 
 
-def _in_order(items: Iterable[Any]) -> list[Any]:
-    """A set's own order differs between processes."""
-    if set(map(type, items)) in ({str}, {bytes}, {int}):
-        return sorted(items)
-    return sorted(items, key=describe)
+def _rank(item: Any) -> bytes:
+    """Orders a set's items. It leaves inner sets out, as those may lead back to the same set."""
+    pickler = _Pickler(enters_sets=False)
+    pickler.dump(item)
+    return pickler.hash.digest()
 
 
 def _descends_from(kind: type, name: str) -> bool:

@@ -126,7 +126,9 @@ class _Search:
             return known[name]
 
         for node in by_name.values():
-            if node.op not in _CARRIERS:
+            if node.op in _CARRIERS:
+                strings(node.name)  # In the graph's order, which keeps the recursion shallow.
+            else:
                 self._visit_node(node, [strings(tensor) for tensor in _data_inputs(node)])
             if _TABLE.fullmatch(node.op) and not is_filled(node.name, by_name.values()):
                 self.found.unseen.append("reads a table that is filled elsewhere")
