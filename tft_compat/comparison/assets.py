@@ -11,7 +11,7 @@ from tft_compat.analyzers import token_files
 from tft_compat.coders.errors import show
 from tft_compat.comparison import values
 from tft_compat.comparison.findings import Difference, counted
-from tft_compat.core import files
+from tft_compat.storage import files
 
 # A vocabulary's entries, or the SHA-256 of a file that is no list of lines.
 Asset = list[str] | str
@@ -22,10 +22,7 @@ _SCORED = re.compile(rf"({_NUMBER}(?:,{_NUMBER})*) (.*)", re.DOTALL | re.ASCII)
 
 def read_all(model_dir: str) -> dict[str, Asset]:
     folder = os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY)
-    if not files.gfile.exists(folder):
-        return {}
-    paths = (os.path.join(at, name) for at, _, names in files.gfile.walk(folder) for name in names)
-    return {os.path.relpath(path, folder): _read(path) for path in sorted(paths)}
+    return {name: _read(file.path) for name, file in files.walk(folder).items()}
 
 
 def _read(path: str) -> Asset:

@@ -8,10 +8,11 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.comparison import assets, description
-from tft_compat.core import files, front_ends
+from tft_compat.core import front_ends
 from tft_compat.output_wrapper import TFTransformOutput
 from tft_compat.saved import directory, extras, loading
 from tft_compat.saved.applying import LoadedTransform
+from tft_compat.storage import files
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 
 

@@ -13,7 +13,7 @@ from tft_compat.beam.io import record_files
 from tft_compat.coders.errors import DecodeError, convert_rows, show
 from tft_compat.coders.features import Layout
 from tft_compat.coders.instances import InstancesToArrow
-from tft_compat.core import files
+from tft_compat.storage import files
 
 _BATCH_ROWS = 4096
 _MAX_LINE_CHARACTERS = 64 << 20
@@ -36,7 +36,7 @@ def read_batches(path: str, features: dict[str, Any], encoding: str) -> Iterator
 
 
 def _json_rows(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    with record_files.open_raw(path) as raw:
+    with files.open_file(path, files.BLOCK_SIZE) as raw:
         file: Any = gzip.open(raw) if record_files.is_gzip(path) else raw  # noqa: SIM115
         text = io.TextIOWrapper(file, encoding)
         try:

@@ -12,7 +12,7 @@ from tft_compat.storage.files import FileInfo
 from tft_compat.storage.stores import store_for
 
 _WILDCARD = re.compile(r"\*+|\?|\[!?[^/][^]/]*\]")
-_ANY_IN_NAME = r"(?:(?<=[^/])[^/]|[^/.])"
+_ANY_IN_NAME = r"(?:(?<=[^/])\.|[^/.])"
 
 
 def has_wildcards(pattern: str) -> bool:

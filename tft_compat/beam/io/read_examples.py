@@ -16,7 +16,7 @@ from tft_compat.coders.errors import DecodeError, convert_rows
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches
 from tft_compat.coders.values import Kind
-from tft_compat.core import files
+from tft_compat.storage import files
 
 _TYPES = {Kind.BYTES: schema_pb2.BYTES, Kind.FLOAT: schema_pb2.FLOAT, Kind.INT: schema_pb2.INT}
 

@@ -1,5 +1,6 @@
 """Reads Parquet files."""
 
+import collections
 import contextlib
 import dataclasses
 from collections.abc import Iterator
@@ -8,23 +9,29 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tft_compat.beam.io import reader
-from tft_compat.beam.io.record_files import open_raw
-from tft_compat.coders import typed_arrays
+from tft_compat.beam.io import reader, table_folders
+from tft_compat.coders import typed_arrays, values
+from tft_compat.coders.columns import Column
 from tft_compat.coders.errors import DecodeError, convert_rows
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches, flat_columns
-from tft_compat.core import files
+from tft_compat.storage import files
 
 # Sizes in the file are of encoded values, and a dictionary can make those tiny.
 _MIN_BYTES_PER_VALUE = 4
+# To open a file, pyarrow fetches this much of its end, or the footer if that is larger.
+_TAIL_BYTES = 64 << 10
+# Each part opens the file again, so a part holds at least this many times what that costs.
+_PART_TO_FOOTER = 20
+_SMALL_FILE_BYTES = 2 << 20
 
 
 class ReadParquet(reader.Reader):
-    """Reads Parquet files as a dataset. Workers share a file by its row groups.
+    """Reads Parquet files as a dataset. Workers share a large file by its row groups.
 
     Args:
-        file_pattern: A path or glob, or a list of them.
+        file_pattern: A file, folder or glob, or a list of them. Folders named `key=value` give
+            the column `key` to files that lack it, and markers such as `_SUCCESS` are skipped.
         metadata: The features to read, as DatasetMetadata, a schema or a feature spec.
         block_size: About how many bytes of values make one batch.
     """
@@ -39,14 +46,17 @@ class ReadParquet(reader.Reader):
         layout = Layout(metadata)
         super().__init__(file_pattern, layout, _ParquetFormat(layout, block_size))
 
+    def _match(self, pattern: str) -> list[files.FileInfo]:
+        return table_folders.data_files(pattern)
 
-@dataclasses.dataclass
-class _RowGroups:
+
+@dataclasses.dataclass(frozen=True)
+class _Part:
+    """Some row groups of a file, or with None all those of a small one."""
+
     path: str
-    first_row: int
-    indices: list[int] = dataclasses.field(default_factory=list)
-    rows: int = 0
-    size: int = 0
+    groups: range | None = None
+    first_row: int = 1
 
 
 class _ParquetFormat:
@@ -55,36 +65,50 @@ class _ParquetFormat:
         self._batches = FlatBatches(layout)
         self._block_size = reader.checked_block_size(block_size)
 
-    def plan(self, path: str, size: int) -> Iterator[_RowGroups]:
-        with _open(path) as file:
+    def plan(self, path: str, size: int) -> Iterator[_Part]:
+        if size <= _SMALL_FILE_BYTES:
+            yield _Part(path)
+            return
+        with _open(_Part(path, range(0))) as file:
             metadata = file.metadata
-        part = _RowGroups(path, 1)
-        for index in range(metadata.num_row_groups):
-            group = metadata.row_group(index)
-            part.indices.append(index)
-            part.rows += group.num_rows
-            least = group.num_rows * group.num_columns * _MIN_BYTES_PER_VALUE
-            part.size += max(group.total_byte_size, least)
-            if part.size >= self._block_size:
-                yield part
-                part = _RowGroups(path, part.first_row + part.rows)
-        if part.rows:
-            yield part
+        groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+        most_parts = max(size // (_PART_TO_FOOTER * (metadata.serialized_size + _TAIL_BYTES)), 1)
+        part_size = max(self._block_size, sum(map(_size, groups)) / most_parts)
+        start, first_row, held = 0, 1, 0
+        for stop, group in enumerate(groups, 1):
+            held += _size(group)
+            if held >= part_size or stop == len(groups):
+                yield _Part(path, range(start, stop), first_row)
+                first_row += sum(one.num_rows for one in groups[start:stop])
+                start, held = stop, 0
 
-    def read(self, part: _RowGroups) -> Iterator[pa.RecordBatch]:
-        pieces = max(part.size // self._block_size, 1)
-        batch_size = max(-(-part.rows // pieces), 1)
+    def read(self, part: _Part) -> Iterator[pa.RecordBatch]:
         first_row = part.first_row
-        with _open(part.path) as file:
-            names = [name for name in file.schema_arrow.names if name in self._layout.names]
-            for batch in file.iter_batches(batch_size, part.indices, names, use_threads=False):
+        with _open(part) as file:
+            indices = part.groups or range(file.num_row_groups)
+            groups = list(map(file.metadata.row_group, indices))
+            if not (rows := sum(group.num_rows for group in groups)):
+                return
+            batch_size = -(-rows // max(sum(map(_size, groups)) // self._block_size, 1))
+            names = self._wanted(part.path, file.schema_arrow.names)
+            for batch in file.iter_batches(batch_size, list(indices), names, use_threads=False):
                 yield self._convert(part.path, first_row, batch)
                 first_row += batch.num_rows
 
+    def _wanted(self, path: str, names: list[str]) -> list[str]:
+        counts = collections.Counter(name for name in names if name in self._layout.names)
+        if repeated := [name for name, count in counts.items() if count > 1]:
+            raise DecodeError(f"{path} has the columns {repeated} more than once")
+        # With no column at all, older releases of pyarrow lose count of the rows.
+        return list(counts) or names[:1]
+
     def _convert(self, path: str, first_row: int, batch: pa.RecordBatch) -> pa.RecordBatch:
         arrays = flat_columns(batch, self._layout)
-        missing = [key for key in self._layout.columns if key not in arrays]
-        if missing:
+        for key, text in table_folders.partition_values(path).items():
+            if key in self._layout.columns and key not in arrays:
+                value = _partition_value(path, self._layout.columns[key], text)
+                arrays[key] = pa.repeat(value, batch.num_rows)
+        if missing := [key for key in self._layout.columns if key not in arrays]:
             raise DecodeError(f"{path} lacks the columns {missing}")
         return convert_rows(
             lambda start, stop: typed_arrays.convert(
@@ -95,10 +119,25 @@ class _ParquetFormat:
         )
 
 
+def _size(group: pq.RowGroupMetaData) -> int:
+    least = group.num_rows * group.num_columns * _MIN_BYTES_PER_VALUE
+    return int(max(group.total_byte_size, least))
+
+
+def _partition_value(path: str, column: Column, text: bytes | None) -> pa.Scalar:
+    """The feature decides the type: one guessed from the folder's name would make 7 of `007`."""
+    # Older releases of DuckDB write NULL, which for text is a value like any other.
+    if text is None or (text == b"NULL" and column.kind is not values.Kind.BYTES):
+        return pa.scalar(None, values.ARROW_TYPES[column.kind])
+    return pa.scalar(values.parse(f"{path}: {column.label}", column.kind, [text])[0])
+
+
 @contextlib.contextmanager
-def _open(path: str) -> Iterator[pq.ParquetFile]:
-    with open_raw(path) as file:
+def _open(part: _Part) -> Iterator[pq.ParquetFile]:
+    # A small file is fetched once: its footer alone could cost as much.
+    is_small = part.groups is None
+    with pa.BufferReader(files.read(part.path)) if is_small else files.open_file(part.path) as file:
         try:
             yield pq.ParquetFile(file)
         except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise DecodeError(f"{path} cannot be read as Parquet: {error}") from error
+            raise DecodeError(f"{part.path} cannot be read as Parquet: {error}") from error
