@@ -56,3 +56,11 @@ def statistics(fn, spec, rows, v1=False, **options):
         transform_fn = (rows, metadata) | tft_beam.AnalyzeDataset(on_a_row)
         (row,), _ = ((rows[:1] or [blank], metadata), transform_fn) | tft_beam.TransformDataset()
     return {name: np.asarray(tf.io.parse_tensor(row[name], types[name])) for name in row}
+
+
+def input_of(pipeline, label):
+    """Returns the PCollection that enters a step."""
+    waiting = [pipeline.transforms_stack[0]]
+    while (step := waiting.pop()).full_label != label:
+        waiting += step.parts
+    return step.inputs[0]

@@ -9,7 +9,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing import test_stream
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms import trigger, window
-from pipelines import FLOAT, rows_of
+from pipelines import FLOAT, input_of, rows_of
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 
@@ -197,19 +197,13 @@ def test_a_bundle_that_runs_again_gives_the_same_keys(tmp_path):
     def fn(inputs):
         return {f"y{i}": inputs["x"] - tft.mean(inputs["x"] + i) for i in range(8)}
 
-    def analyze(pipeline):
-        """Returns what enters the first shuffle."""
-        _ = (timed(pipeline), METADATA) | tft_beam.AnalyzeDataset(fn)
-        label = "AnalyzeDataset/Phase0/GroupByShard"
-        (step,) = (x for x in pipeline.transforms_stack[0].parts[-1].parts if x.full_label == label)
-        return step.inputs[0]
-
     def note(state):
         with open(tmp_path / "keys", "a") as file:
             print(state[0], file=file)
 
     options = PipelineOptions([], direct_runner_bundle_repeat=2)
     with tft_beam.Context(tmp_path), beam.Pipeline("FnApiRunner", options) as pipeline:
-        _ = analyze(pipeline) | beam.Map(note)
+        _ = (timed(pipeline), METADATA) | tft_beam.AnalyzeDataset(fn)
+        _ = input_of(pipeline, "AnalyzeDataset/Phase0/GroupByShard") | beam.Map(note)
     _, counts = np.unique((tmp_path / "keys").read_text().splitlines(), return_counts=True)
     assert counts.tolist() == [3] * 8

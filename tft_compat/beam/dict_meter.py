@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -39,7 +40,10 @@ class DictMeter:
         self._rows += 1
         if self._rows < self._next_measured:
             return False
-        size = sizes.of_object(row) + self._least_row_bytes
+        size = self._least_row_bytes
+        # Whatever is no dict is refused when the batch is converted.
+        if isinstance(row, Mapping):
+            size += sum(map(sizes.of_object, row.values()))
         self._bytes += size * (self._rows - self._last_measured)
         stride = 1
         if size < _SMALL_ROW_BYTES:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import tensorflow as tf
 
 from tft_compat.core import list_arrays
 
@@ -15,34 +16,36 @@ from tft_compat.core import list_arrays
 SLICE_BYTES = 4 << 20
 _POINTER_BYTES = 8
 _OBJECT_BYTES = 40
-_NUMBERS = frozenset({float, int, bool, type(None)})
+# Deeper than any feature, and an end to a list that contains itself.
+_DEPTH = 8
 
 
-def of_object(value: Any) -> int:
-    """Estimates the size of a row or of a value in it, as it is or in Arrow if that is larger."""
-    kind = type(value)
-    if kind in _NUMBERS:
+def of_object(value: Any, depth: int = _DEPTH) -> int:
+    """Estimates the size of a feature's value, as it is or in Arrow if that is larger."""
+    if type(value) in (float, int):
         return _OBJECT_BYTES
-    if kind is bytes or kind is str:
+    if isinstance(value, bytes | str):
         return _OBJECT_BYTES + len(value)
-    if isinstance(value, Mapping):
-        return _OBJECT_BYTES + sum(map(of_object, value.values()))
-    if isinstance(value, list | tuple):
-        if value and type(value[0]) in (float, int):
-            return _OBJECT_BYTES * (1 + len(value))
-        return _OBJECT_BYTES + sum(map(of_object, value))
-    if hasattr(value, "__array__"):
-        array = np.asarray(value)
-        if array.dtype == object:
-            return _OBJECT_BYTES + sum(map(sys.getsizeof, array.flat))
-        return _OBJECT_BYTES + array.size * max(array.itemsize, _POINTER_BYTES)
-    return sys.getsizeof(value)
+    if isinstance(value, tf.__internal__.EagerTensor):
+        value = np.asarray(value)
+    if isinstance(value, np.ndarray):
+        if value.dtype != object:
+            return _OBJECT_BYTES + value.size * max(value.itemsize, _POINTER_BYTES)
+        value = value.ravel().tolist()
+    if not (depth and isinstance(value, list | tuple)):
+        return sys.getsizeof(value)
+    kinds = set(map(type, value))
+    if kinds <= {float, int}:
+        return _OBJECT_BYTES * (1 + len(value))
+    if kinds <= {bytes, str}:
+        return _OBJECT_BYTES * (1 + len(value)) + sum(map(len, value))
+    return _OBJECT_BYTES + sum(of_object(item, depth - 1) for item in value)
 
 
 def of_values(values: np.ndarray | pa.Array) -> int:
     """Returns the size of a tensor's values, with the text of its strings."""
     if isinstance(values, np.ndarray) and values.dtype == object:
-        return values.size * _OBJECT_BYTES + sum(map(len, values.flat))
+        return values.size * _POINTER_BYTES + sum(map(len, values.flat))
     return int(values.nbytes)
 
 
