@@ -6,7 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from tft_compat.beam import cache_records, cache_types, phases
+from tft_compat.beam import cache_records, cache_types, phases, windows
 from tft_compat.beam.analysis import Analysis
 from tft_compat.beam.cache_entries import Entries, JoinedEntries, SeparateEntries
 from tft_compat.beam.cache_keys import EntryKeys
@@ -139,7 +139,7 @@ def run(
             continue
         if data is None:
             raise ValueError(_needs_data(dataset, keys, missing))
-        batches = source.batches(data, "analysis", f"{label}/Batch")
+        batches = windows.as_one(source.batches(data, "analysis", f"{label}/Batch"), label)
         everything.append(batches)
         if missing:
             first.pairs.append(first.compute(batches, list(missing), label))
