@@ -45,9 +45,9 @@ def read_model(model_dir: str) -> saved_model_pb2.SavedModel:
     as_text = os.path.join(model_dir, tf.saved_model.SAVED_MODEL_FILENAME_PBTXT)
     model = saved_model_pb2.SavedModel()
     try:
-        if files.gfile.exists(path):
+        if files.is_file(path):
             model.ParseFromString(files.read(path))
-        elif files.gfile.exists(as_text):
+        elif files.is_file(as_text):
             text_format.Parse(files.read(path := as_text), model)
         else:
             is_nested = model_dir.endswith(os.path.join(*[directory.TRANSFORM_FN] * 2))
@@ -92,6 +92,7 @@ def holds_pickles(model: saved_model_pb2.SavedModel) -> bool:
 
 
 def load_program(model_dir: str, allow_pickle: bool = False) -> front_ends.Program:
+    model_dir = directory.loadable(model_dir)
     model = read_intact_model(model_dir)
     if any(_FOREIGN_PICKLES in meta_graph.collection_def for meta_graph in model.meta_graphs):
         raise ValueError(

@@ -1,5 +1,6 @@
 """The pipeline shape that all readers share: list files, cut them into parts, read the parts."""
 
+import abc
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -10,7 +11,7 @@ from tft_compat.beam.common import count
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches
 from tft_compat.storage import patterns, shards
-from tft_compat.storage.files import FileInfo, Patterns, as_list
+from tft_compat.storage.files import FileInfo, Patterns, as_list, is_local
 
 DEFAULT_BLOCK_SIZE = 4 << 20
 
@@ -33,6 +34,17 @@ class Reading(NamedTuple):
     files: list[FileInfo]
     config: Any
     options: tuple[Any, ...]
+
+
+class Skimmed(abc.ABC):
+    """A `FileFormat` that must read all of a file to cut it, and so plans no cuts of a remote one.
+
+    The first pass finds those instead, and fetches the file just once.
+    """
+
+    @abc.abstractmethod
+    def read_and_cut(self, part: Any) -> Iterator[tuple[list[Any], pa.RecordBatch]]:
+        """As `read`, with the smaller parts that later passes can read in place of this one."""
 
 
 class Reader(beam.PTransform):
@@ -60,7 +72,10 @@ class Reader(beam.PTransform):
             | "Files" >> beam.Create([(file.path, file.size) for file in found])
             | "Plan" >> beam.FlatMap(_plan, self._format).with_output_types(Any)
         )
-        batches = _read_parts(parts, self._format, "Read", is_counted=True)
+        if isinstance(self._format, Skimmed) and not all(is_local(file.path) for file in found):
+            batches, parts = _read_and_cut(parts, self._format)
+        else:
+            batches = _read_parts(parts, self._format, "Read", is_counted=True)
         batches.tft_source = (parts, self._format)
         config = FlatBatches(self._layout).config()
         batches.tft_reading = Reading(found, config, self._options)
@@ -113,9 +128,27 @@ def _read_parts(parts: beam.PCollection, file_format: Any, label: str, is_counte
     return parts | f"{label}/Spread" >> beam.Reshuffle() | label >> read
 
 
+def _read_and_cut(parts: beam.PCollection, file_format: Skimmed) -> tuple[Any, Any]:
+    read = beam.FlatMap(_batches_and_parts, file_format).with_output_types(pa.RecordBatch)
+    outputs = parts | "Read/Spread" >> beam.Reshuffle() | "Read" >> read.with_outputs("parts")
+    outputs.parts.element_type = Any
+    return outputs[None], outputs.parts
+
+
+@beam.typehints.no_annotations
+def _batches_and_parts(part: Any, file_format: Skimmed) -> Iterator[Any]:
+    for smaller, batch in file_format.read_and_cut(part):
+        yield from (beam.pvalue.TaggedOutput("parts", piece) for piece in smaller)
+        yield from _with_rows(batch, is_counted=True)
+
+
 def _read(part: Any, file_format: Any, is_counted: bool) -> Iterator[pa.RecordBatch]:
     for batch in file_format.read(part):
-        if is_counted:
-            count("rows_read", batch.num_rows)
-        if batch.num_rows:
-            yield batch
+        yield from _with_rows(batch, is_counted)
+
+
+def _with_rows(batch: pa.RecordBatch, is_counted: bool) -> Iterator[pa.RecordBatch]:
+    if is_counted:
+        count("rows_read", batch.num_rows)
+    if batch.num_rows:
+        yield batch

@@ -1,7 +1,7 @@
 """Cuts files of consecutive records, compressed or not, into blocks of whole records.
 
 Where a record starts depends on all that precedes it, so one worker skims each file for the
-boundaries, and then any worker can parse any block.
+boundaries, and then any worker can parse any block. A remote file is parsed as it is skimmed.
 """
 
 import abc
@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from tft_compat.beam.io.reader import checked_block_size
+from tft_compat.beam.io.reader import Skimmed, checked_block_size
 from tft_compat.coders.errors import DecodeError
 from tft_compat.storage import files
 
@@ -38,7 +38,7 @@ class Span:
     header: Any = None
 
 
-class RecordFormat(abc.ABC):
+class RecordFormat(Skimmed):
     """A `FileFormat` for files that are read from start to end."""
 
     def __init__(self, block_size: int) -> None:
@@ -56,22 +56,22 @@ class RecordFormat(abc.ABC):
         return not is_gzip(path)
 
     def plan(self, path: str, size: int) -> Iterator[Span]:
-        if size > self._block_size and self.can_seek(path):
+        if size > self._block_size and self.can_seek(path) and files.is_local(path):
             yield from (span for span, _ in self.blocks(path, self._chunks(path)))
         else:
             yield Span(path)
 
     def read(self, part: Span) -> Iterator[pa.RecordBatch]:
-        if part.size is None:
-            for span, block in self.blocks(part.path, self._chunks(part.path)):
-                yield self.parse(span, block)
+        return (batch for _, batch in self.read_and_cut(part))
+
+    def read_and_cut(self, part: Span) -> Iterator[tuple[list[Span], pa.RecordBatch]]:
+        if part.size is not None:
+            yield [part], self.parse(part, _block_at(part.path, part.start, part.size))
             return
-        with files.open_file(part.path) as file:
-            file.seek(part.start)
-            block = file.read(part.size)
-        if len(block) != part.size:
-            raise DecodeError(f"{part.path} changed while it was being read")
-        yield self.parse(part, block)
+        can_seek, whole = self.can_seek(part.path), [part]
+        for span, block in self.blocks(part.path, self._chunks(part.path)):
+            yield [span] if can_seek else whole, self.parse(span, block)
+            whole = []
 
     def _chunks(self, path: str) -> Iterator[bytes]:
         # Beam's own decompression takes a truncated file for a whole one.
@@ -81,6 +81,15 @@ class RecordFormat(abc.ABC):
                 yield from iter(functools.partial(file.read, self._block_size), b"")
             except files.GZIP_ERRORS as error:
                 raise DecodeError(f"{path} cannot be decompressed: {error}") from None
+
+
+def _block_at(path: str, start: int, size: int) -> bytes:
+    with files.open_file(path) as file:
+        file.seek(start)
+        block = file.read(size)
+    if len(block) != size:
+        raise DecodeError(f"{path} changed while it was being read")
+    return block
 
 
 def open_raw(path: str) -> IO[bytes]:

@@ -1,24 +1,22 @@
-"""The sink that all writers share.
+"""What all writers share: their arguments, and turning elements into record batches."""
 
-Beam's FileBasedSink writes each bundle under a temporary name and renames the files of the
-bundles that succeeded, so retries duplicate nothing and no partial file has a final name.
-"""
-
+import functools
 import os
 from collections.abc import Callable, Mapping
 from typing import IO, Any, Protocol
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.io.filebasedsink import FileBasedSink
-from apache_beam.io.filesystem import CompressionTypes
+from apache_beam.io.filebasedsink import DEFAULT_WINDOW_SHARD_NAME_TEMPLATE
 
 from tft_compat.beam.common import count
 from tft_compat.beam.dict_meter import DictMeter
 from tft_compat.beam.embedded import EmbeddableTransform
 from tft_compat.beam.io.encode import batch_of
+from tft_compat.beam.io.shard_sink import ShardSink
 from tft_compat.coders.instances import InstancesToArrow
 from tft_compat.core import sizes
+from tft_compat.storage import files
 from tft_compat.tf_metadata import schema_utils
 
 _ROWS_PER_BATCH = 4096
@@ -46,7 +44,7 @@ class Writer(EmbeddableTransform):
         num_shards: int = 0,
         shard_name_template: str | None = None,
     ) -> None:
-        """Names the files.
+        """Names the files. They replace any earlier shards of the same prefix and suffix.
 
         Args:
             file_path_prefix: The start of each file's path; `-00000-of-00001` and the like follow.
@@ -57,7 +55,7 @@ class Writer(EmbeddableTransform):
         super().__init__()
         shard = "-" if shard_name_template is None else shard_name_template
         self._make_file = self._file_maker(os.fspath(file_path_prefix) + shard + file_name_suffix)
-        self._naming = {
+        self._naming: dict[str, Any] = {
             "file_path_prefix": os.fspath(file_path_prefix),
             "file_name_suffix": file_name_suffix,
             "num_shards": num_shards,
@@ -70,15 +68,30 @@ class Writer(EmbeddableTransform):
 
     def expand(self, dataset: Any) -> Any:
         data, metadata = dataset
-        sink = _Sink(self._make_file, schema_utils.as_schema_proto(metadata), self._naming)
-        return data | "Write" >> beam.io.Write(sink)
+        files.check_usable(self._naming["file_path_prefix"])
+        schema = schema_utils.as_schema_proto(metadata)
+        make_shard = functools.partial(_Shard, make_file=self._make_file, schema=schema)
+        naming = self._naming if data.is_bounded else _by_window(self._naming)
+        return data | "Write" >> beam.io.Write(ShardSink(make_shard, naming))
+
+
+def _by_window(naming: Mapping[str, Any]) -> dict[str, Any]:
+    """Beam writes a set of shards for each window of a stream, and each needs its own names."""
+    template = naming["shard_name_template"]
+    if template is None:
+        template = DEFAULT_WINDOW_SHARD_NAME_TEMPLATE
+    if "W" not in template and "V" not in template:
+        raise ValueError(
+            "For unbounded data, shard_name_template must hold W or V, which stand for the window. "
+            f"Otherwise each window would replace the last. Got: {template!r}"
+        )
+    return {**naming, "shard_name_template": template}
 
 
 class _Shard:
     """An open file, and the instance dicts that wait to make up a batch."""
 
     def __init__(self, raw: IO[bytes], make_file: MakeFile, schema: Any) -> None:
-        self._raw = raw
         self._file = make_file(raw, schema)
         self._to_arrow = InstancesToArrow(schema)
         self._rows: list[Mapping[str, Any]] = []
@@ -92,10 +105,9 @@ class _Shard:
         if self._meter.is_full_with(element):
             self._flush()
 
-    def close(self) -> None:
-        with self._raw:
-            self._flush()
-            self._file.finish()
+    def finish(self) -> None:
+        self._flush()
+        self._file.finish()
 
     def _flush(self) -> None:
         if self._rows:
@@ -107,16 +119,3 @@ class _Shard:
         for piece in sizes.slices(batch):
             self._file.write(piece)
         count("rows_written", batch.num_rows)
-
-
-class _Sink(FileBasedSink):
-    def __init__(self, make_file: MakeFile, schema: Any, naming: Mapping[str, Any]) -> None:
-        super().__init__(coder=None, compression_type=CompressionTypes.UNCOMPRESSED, **naming)
-        self._make_file = make_file
-        self._schema = schema
-
-    def open(self, temp_path: str) -> _Shard:
-        return _Shard(super().open(temp_path), self._make_file, self._schema)
-
-    def write_record(self, file_handle: _Shard, value: Any) -> None:
-        file_handle.add(value)
