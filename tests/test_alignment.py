@@ -51,12 +51,35 @@ def test_weights_go_by_their_form(tmp_path, v1, form):
             "same": form(f["each"]),
             "feature": f["w"],
             "column": f["w"][:, None] + 0,
+            "scaled": f["w"] * 1.0,
+            "chosen": tf.where(f["y"] >= 0, tf.reduce_sum(tf.stack([f["w"]], 1), 1), 0),
+            "filled": tf.fill(tf.shape(f["y"]), 0.0) + tf.reshape(f["w"][:, None], [-1]),
+            "flat_scaled": tf.abs(f["each"].values),
+            "gathered": tf.gather(f["w"], f["s"].indices[:, 0]),
         }
         return {name: {"weights": weights} for name, weights in forms.items()}
 
     by_value, by_row = {"a": 9, "b": 2, "c": 20}, {"a": 101, "b": 1, "c": 200}
-    expected = {"flat": by_value, "same": by_value, "feature": by_row, "column": by_row}
+    expected = dict.fromkeys(["flat", "same", "flat_scaled"], by_value)
+    expected |= dict.fromkeys(
+        ["feature", "column", "scaled", "chosen", "filled", "gathered"], by_row
+    )
     assert scores(tmp_path, v1, form, options) == expected
+
+
+@FORMS
+def test_weights_of_unknown_origin_go_by_their_length_if_that_is_clear(tmp_path, v1, form):
+    def options(f):
+        hidden = tf.function(lambda x: x + 0)
+        return {
+            "rows": {"weights": hidden(f["w"])},
+            "values": {"weights": hidden(f["each"].values)},
+        }
+
+    expected = {"rows": {"a": 101, "b": 1, "c": 200}, "values": {"a": 9, "b": 2, "c": 20}}
+    assert scores(tmp_path, v1, form, options, ROWS[:3]) == expected
+    with pytest.raises(ValueError, match=r"must be clear.*\[batch, 1\].*with_values"):
+        scores(tmp_path, v1, form, options)
 
 
 @FORMS
@@ -98,7 +121,7 @@ def test_buckets_take_a_key_for_each_value(v1):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda f: tft.bucketize(f["each"], 2, weights=f["w"] * 2), r"each value.*\[batch, 1\]"),
+        (lambda f: tft.bucketize(f["each"], 2, weights=f["listed"].values), "each value"),
         (lambda f: tft.scale_to_z_score_per_key(f["each"], f["s"].values), "each row"),
         (
             lambda f: tft.compute_and_apply_vocabulary(f["k"], labels=tf.cast(f["each"], tf.int64)),

@@ -435,21 +435,6 @@ def test_tracked_objects_are_saved(tmp_path):
         run(fn, SPEC, ROWS, v1=True)
 
 
-def test_analyzers_in_a_changing_order_need_names():
-    def shuffled(named):
-        order = ["x", "y"]
-
-        def fn(inputs):
-            order.reverse()
-            return {k: inputs[k] - tft.mean(inputs[k], name=k if named else None) for k in order}
-
-        return run(fn, SPEC, rows_of(x=[1, 3], y=[10, 30], s=["", ""]))
-
-    assert shuffled(named=True) == {"x": [-1, 1], "y": [-10, 10]}
-    with pytest.raises(RuntimeError, match="non-deterministic"):
-        shuffled(named=False)
-
-
 def test_input_columns(v1):
     def fn(inputs):
         return {"x": inputs["x"] - tft.mean(inputs["y"])}

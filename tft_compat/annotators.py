@@ -30,11 +30,12 @@ def make_and_track_object(
 def _number(trace: recording.Recording, value: Any) -> int | str:
     """Returns an int, or the name of a tensor whose value is not yet known."""
     static = tf.get_static_value(value) if tf.is_tensor(value) else value
-    return (
-        int(static)
-        if static is not None
-        else (value if trace.owns(value) else tf.identity(value)).name
-    )
+    if static is not None:
+        return int(static)
+    # A call with several outputs may be replaced by its body, and they lose their names.
+    is_plain = trace.owns(value) and len(value.op.outputs) == 1
+    name: str = (value if is_plain else tf.identity(value)).name
+    return name
 
 
 def set_domain(ids: tf.Tensor, size: Any, extra: int = 0, default: Any = None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tft_compat.core import front_ends, tracing
+from tft_compat.core import effects, front_ends, retracing, shipping, tracing
 from tft_compat.core.subgraph import inputs_needed
 
 
@@ -33,7 +33,7 @@ def type_spec(spec: Any) -> tf.TypeSpec:
 def _trace(fn: tracing.PreprocessingFn, specs: Mapping[str, Any], force_v1: bool) -> tracing.Trace:
     types = {name: type_spec(spec) for name, spec in specs.items()}
     with tempfile.TemporaryDirectory() as folder:
-        return tracing.trace(fn, types, front_ends.tracer_type(force_v1)(), {}, folder)
+        return retracing.Source(fn, types, front_ends.tracer_type(force_v1), folder).first()[0]
 
 
 def get_analyze_input_columns(
@@ -45,10 +45,15 @@ def get_analyze_input_columns(
     trace = _trace(preprocessing_fn, specs, force_tf_compat_v1)
     columns = {column for call in trace.plan.calls.values() for column in call.columns}
     # As in tf.Transform, what a tf.function's asserts and lookups read counts too.
-    effects = [op.name for op in getattr(trace.program.graph, "control_outputs", ())]
-    return sorted(
-        columns.union(inputs_needed(trace.program, trace.wiring, effects * bool(columns)))
-    )
+    if columns and not front_ends.uses_v1(force_tf_compat_v1):
+        wiring = trace.wiring
+        stateful = [
+            name
+            for name, node in wiring.nodes.items()
+            if any(map(effects.is_stateful, wiring.ops_in(node)))
+        ]
+        columns.update(inputs_needed(trace.program, wiring, stateful))
+    return sorted(columns)
 
 
 def get_transform_input_columns(
@@ -58,5 +63,6 @@ def get_transform_input_columns(
 ) -> list[str]:
     """Returns the features that the outputs need once the analyzers have run."""
     trace = _trace(preprocessing_fn, specs, force_tf_compat_v1)
+    trace = shipping.prepare(trace, not front_ends.uses_v1(force_tf_compat_v1))
     outputs = [part for _, parts in trace.program.outputs.values() for part in parts]
     return sorted(inputs_needed(trace.program, trace.wiring, outputs, follow_control=True))

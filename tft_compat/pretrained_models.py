@@ -1,19 +1,55 @@
-"""Trained TF 1 models inside a preprocessing_fn. Their variables become constants."""
+"""Trained models inside a preprocessing_fn. Their variables become constants."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tft_compat.core import files, front_ends, recording
+from tft_compat.core import files, front_ends, isolation, recording
 from tft_compat.core.wiring import Wiring
 
+_INIT_OP = "__saved_model_init_op"
 
-def _frozen(session: tf.compat.v1.Session, fetches: Sequence[str]) -> Any:
+
+def _frozen(session: tf.compat.v1.Session) -> tuple[front_ends.GraphDef, list[str]]:
+    """Returns a Session's graph with its variables' values in it, and that graph's initializers."""
     graph_def = session.graph.as_graph_def()
-    front_ends.freeze_variables(graph_def, session)
-    return Wiring(graph_def).prune(fetches, (), ())
+    assignments = front_ends.freeze_variables(graph_def, session)
+    return graph_def, [*front_ends.table_initializers(session.graph), *assignments]
+
+
+def _inline(
+    graph_def: front_ends.GraphDef,
+    initializers: Sequence[str],
+    values: Mapping[str, tf.Tensor],
+    fetches: Sequence[str],
+) -> list[tf.Tensor]:
+    """Copies a model into the graph being built, with tables and functions of its own."""
+    graph_def = Wiring(graph_def).prune([*fetches, *initializers])
+    isolation.rename_functions(graph_def)
+    isolation.rename_resources(graph_def)
+    results = front_ends.inline(graph_def, values, [*fetches, *initializers])
+    trace = recording.current_or_none()
+    for initializer in results[len(fetches) :]:
+        if trace is not None and initializer.graph is trace.tracer.graph:
+            trace.tracer.add_initializer(initializer)
+        elif not tf.inside_function():
+            tf.compat.v1.add_to_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS, initializer)
+    return results[: len(fetches)]
+
+
+def _holding(graph_def: front_ends.GraphDef, paths: Iterable[str]) -> dict[str, str]:
+    """Returns the constants that hold one of the paths. A TF 2 model keeps those in variables."""
+    known = {os.fsencode(path): path for path in paths}
+    tensors = {
+        node.name: node.attr["value"].tensor for node in graph_def.node if node.op == "Const"
+    }
+    return {
+        name: known[tensor.string_val[0]]
+        for name, tensor in tensors.items()
+        if not tensor.tensor_shape.dim and tensor.string_val and tensor.string_val[0] in known
+    }
 
 
 def _one(names: Sequence[str], what: str, argument: str) -> str:
@@ -55,21 +91,17 @@ def apply_saved_model(
         if unknown := set(keys) - set(signature.outputs):
             raise ValueError(f"The signature has no outputs {sorted(unknown)}.")
         fetches = [signature.outputs[key].name for key in keys]
-        collections = tf.compat.v1.GraphKeys
-        tables = [
-            getattr(x, "op", x).name for x in graph.get_collection(collections.TABLE_INITIALIZERS)
-        ]
         folder = os.path.join(model_dir, tf.saved_model.ASSETS_DIRECTORY)
         assets = {k: files.inside(folder, v) for k, v in front_ends.asset_names(meta_graph).items()}
-        graph_def = _frozen(session, fetches + tables)
+        graph_def, initializers = _frozen(session)
+        # A TF 2 model lists no initializers, but has one op that runs them all.
+        if not front_ends.table_initializers(graph) and _INIT_OP in meta_graph.signature_def:
+            initializers.append(meta_graph.signature_def[_INIT_OP].outputs[_INIT_OP].name)
     values = {signature.inputs[key].name: tensor for key, tensor in inputs.items()}
+    assets |= _holding(graph_def, assets.values())
     if assets:
         values |= {f"{node}:0": recording.current().tracer.file(p) for node, p in assets.items()}
-    results = front_ends.inline(graph_def, values, fetches + tables)
-    outputs, initializers = results[: len(fetches)], results[len(fetches) :]
-    # In a tf.function, the initializers run before the lookups, in the order of the graph.
-    if not tf.inside_function():
-        tf.compat.v1.get_collection_ref(collections.TABLE_INITIALIZERS).extend(initializers)
+    outputs = _inline(graph_def, initializers, values, fetches)
     return outputs if output_keys_in_signature else outputs[0]
 
 
@@ -98,6 +130,6 @@ def apply_function_with_checkpoint(
         if chosen:
             tf.compat.v1.train.Saver([v.deref() for v in chosen]).restore(session, checkpoint)
         fetches = [tensor.name for tensor in tf.nest.flatten(outputs)]
-        graph_def = _frozen(session, fetches)
+        graph_def, initializers = _frozen(session)
     values = {p.name: x for p, x in zip(placeholders, inputs, strict=True)}
-    return tf.nest.pack_sequence_as(outputs, front_ends.inline(graph_def, values, fetches))
+    return tf.nest.pack_sequence_as(outputs, _inline(graph_def, initializers, values, fetches))

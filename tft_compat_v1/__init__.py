@@ -1,9 +1,7 @@
-"""The placeholder and Session front end.
-
-It calls the user's function once, and binds results by rewiring the graph.
-"""
+"""The placeholder and Session front end. Its tables, variables and files are nodes of one graph."""
 
 from tft_compat_v1.loader import load, recognizes
+from tft_compat_v1.program import Program
 from tft_compat_v1.tracer import Tracer
 
-__all__ = ["Tracer", "load", "recognizes"]
+__all__ = ["Program", "Tracer", "load", "recognizes"]

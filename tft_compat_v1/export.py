@@ -44,7 +44,7 @@ def write(
         meta_graph.signature_def[_INIT_OP].outputs[_INIT_OP].name = start.name
 
     tf.io.gfile.makedirs(os.path.join(path, tf.saved_model.VARIABLES_DIRECTORY))
-    _rename_tables(meta_graph.graph_def)
+    _rename_resources(meta_graph.graph_def)
     _copy_assets(meta_graph, assets, os.path.join(path, tf.saved_model.ASSETS_DIRECTORY))
     filename = tf.saved_model.SAVED_MODEL_FILENAME_PB + "txt" * as_text
     with tf.io.gfile.GFile(os.path.join(path, filename), "wb") as file:
@@ -66,11 +66,11 @@ def _describe(info: meta_graph_pb2.TensorInfo, spec: tf.TypeSpec, tensors: list[
         (info.name,) = tensors
 
 
-def _rename_tables(graph_def: tf.compat.v1.GraphDef) -> None:
-    """Gives tables names that hold no path and that no other model uses."""
+def _rename_resources(graph_def: tf.compat.v1.GraphDef) -> None:
+    """Gives tables and variables names that hold no path and that no other model uses."""
     names: dict[bytes, bytes] = {}
     for node in graph_def.node:
-        if node.op == "HashTableV2":
+        if node.op in ("HashTableV2", "VarHandleOp"):
             old = node.attr["shared_name"].s or node.name.encode()
             node.attr["shared_name"].s = names.setdefault(old, uuid.uuid4().hex.encode())
 

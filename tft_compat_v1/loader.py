@@ -33,11 +33,11 @@ def load(
             node.attr.pop("_output_shapes", None)
         if node.name in assets:
             node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(assets[node.name]))
-    _freeze_variables(graph_def, path)
+    assignments = _freeze_variables(graph_def, path)
     repair(graph_def)
     signature = meta_graph.signature_def[SIGNATURE]
     listed = meta_graph.collection_def[tf.compat.v1.GraphKeys.TABLE_INITIALIZERS].node_list.value
-    initializers = list(dict.fromkeys(name.partition(":")[0] for name in listed))
+    initializers = [*dict.fromkeys(name.partition(":")[0] for name in listed), *assignments]
     return Program(
         graph_def, _features(signature.inputs), _features(signature.outputs), initializers, assets
     )
@@ -77,11 +77,12 @@ def _feature(info: meta_graph_pb2.TensorInfo) -> tuple[tf.TypeSpec, list[str]]:
     return tf.TensorSpec(shape, dtype), [info.name]
 
 
-def _freeze_variables(graph_def: tf.compat.v1.GraphDef, path: str) -> None:
-    """Turns variables into constants: a transform only reads them."""
+def _freeze_variables(graph_def: tf.compat.v1.GraphDef, path: str) -> list[str]:
+    """Moves the values of variables into the graph, and returns the initializers that it adds."""
     folder = os.path.join(path, tf.saved_model.VARIABLES_DIRECTORY)
     prefix = os.path.join(folder, tf.saved_model.VARIABLES_FILENAME)
-    if tf.io.gfile.exists(f"{prefix}.index"):
-        checkpoint = tf.train.load_checkpoint(prefix)
-        names = checkpoint.get_variable_to_shape_map()
-        freeze(graph_def, {name: checkpoint.get_tensor(name) for name in names})
+    if not tf.io.gfile.exists(f"{prefix}.index"):
+        return []
+    checkpoint = tf.train.load_checkpoint(prefix)
+    names = checkpoint.get_variable_to_shape_map()
+    return freeze(graph_def, {name: checkpoint.get_tensor(name) for name in names})

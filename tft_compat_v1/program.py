@@ -1,13 +1,12 @@
 """A traced or loaded graph, which runs in a Session."""
 
-import functools
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tft_compat_v1 import export, folding, variables
-from tft_compat_v1.nodes import make_constant
+from tft_compat_v1 import export, variables
 
 Features = dict[str, tuple[tf.TypeSpec, list[str]]]
 
@@ -17,78 +16,44 @@ def _describe(value: Any) -> tuple[tf.TypeSpec, list[str]]:
     return tf.type_spec_from_value(value), [part.name for part in parts]
 
 
+def table_initializers(graph: tf.Graph) -> list[str]:
+    listed = tf.nest.flatten(graph.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS))
+    return list(dict.fromkeys(getattr(x, "op", x).name for x in listed))
+
+
+@dataclasses.dataclass(eq=False)
 class Program:
-    """A graph with named features, its table initializers and the files that they read."""
+    """A graph with named features, its initializers and the files that they read."""
 
-    root = None
-
-    def __init__(
-        self,
-        graph_def: tf.compat.v1.GraphDef,
-        inputs: Features,
-        outputs: Features,
-        initializers: list[str],
-        assets: dict[str, str],
-    ) -> None:
-        self.graph_def = graph_def
-        self.inputs = inputs
-        self.outputs = outputs
-        self.initializers = initializers
-        self.assets = assets
-        self.captures: dict[str, tf.Tensor] = {}
+    graph_def: tf.compat.v1.GraphDef
+    inputs: Features
+    outputs: Features
+    initializers: list[str]
+    assets: dict[str, str]
+    # All that a Session needs is in its graph, so these two stay empty.
+    captures: dict[str, tf.Tensor] = dataclasses.field(default_factory=dict)
+    objects: list[Any] = dataclasses.field(default_factory=list)
+    keep_alive: object = None
 
     @classmethod
     def from_graph(cls, graph: tf.Graph, inputs: Features, outputs: Mapping[str, Any]) -> "Program":
         keys = tf.compat.v1.GraphKeys
-        described = {name: _describe(value) for name, value in outputs.items()}
-        initializers = [getattr(x, "op", x) for x in graph.get_collection(keys.TABLE_INITIALIZERS)]
         files = graph.get_collection(keys.ASSET_FILEPATHS)
-        program = cls(
+        return cls(
             graph.as_graph_def(add_shapes=True),
             inputs,
-            described,
-            list(dict.fromkeys(op.name for op in initializers)),
+            {name: _describe(value) for name, value in outputs.items()},
+            table_initializers(graph),
             {
                 file.op.name: file.op.get_attr("value").string_val[0].decode()
                 for file in files
                 if file.op.type == "Const"
             },
+            keep_alive=graph,
         )
-        program.graph = graph
-        return program
 
-    @functools.cached_property
-    def graph(self) -> tf.Graph:
-        with tf.Graph().as_default() as graph:
-            tf.graph_util.import_graph_def(self.graph_def, name="")
-        return graph
-
-    def bind(self, values: Mapping[str, Any], files: Mapping[str, str]) -> "Program":
-        """Returns a copy in which the named placeholders are constants."""
-        graph_def = tf.compat.v1.GraphDef()
-        graph_def.CopyFrom(self.graph_def)
-        values = {**values, **files}
-        for node in graph_def.node:
-            if node.name in values:
-                make_constant(node, values[node.name], node.attr["dtype"].type)
-        assets = {**files, **self.assets}
-        bound = Program(graph_def, self.inputs, self.outputs, self.initializers, assets)
-        return bound._with_known_shapes()
-
-    def _with_known_shapes(self) -> "Program":
-        """Adds to the outputs what can be inferred once results, such as a depth, are known."""
-        vague = {
-            name: (spec, tensors)
-            for name, (spec, tensors) in self.outputs.items()
-            if isinstance(spec, tf.TensorSpec) and not spec.shape[1:].is_fully_defined()
-        }
-        if vague:
-            graph = folding.with_integers_folded(self.graph)
-            self.outputs = dict(self.outputs)
-            for name, (spec, tensors) in vague.items():
-                shape = spec.shape.merge_with(graph.get_tensor_by_name(tensors[0]).shape)
-                self.outputs[name] = (tf.TensorSpec(shape, spec.dtype), tensors)
-        return self
+    def replace(self, **changes: Any) -> "Program":
+        return dataclasses.replace(self, **changes)
 
     def compile(
         self,
@@ -126,5 +91,5 @@ def write_session(
     """Exports a graph that the user built, with the values that its variables have now."""
     described = {name: _describe(value) for name, value in inputs.items()}
     program = Program.from_graph(session.graph, described, outputs)
-    variables.freeze_session(program.graph_def, session)
+    program.initializers += variables.freeze_session(program.graph_def, session)
     program.export(path, as_text=as_text)

@@ -10,15 +10,19 @@ from tft_compat_v1.program import Program
 
 T = TypeVar("T")
 
+_TRAINABLE = """\
+The preprocessing function contained trainable variables, which nothing would train: {}. Give each \
+tf.Variable trainable=False. A Keras 3 layer with weights needs Context(force_tf_compat_v1=False), \
+or else save it as a SavedModel and call tf.saved_model.load in the function."""
+
 
 class Tracer:
     """One call of the user's function in a graph of its own."""
 
-    binds_by_tracing = False
+    is_eager = False
 
     def __init__(self) -> None:
         self.graph = tf.Graph()
-        self.hidden_reads: dict[str, list[str]] = {}
 
     def trace(
         self, fn: Callable[[dict[str, Any]], dict[str, Any]], specs: Mapping[str, tf.TypeSpec]
@@ -34,43 +38,29 @@ class Tracer:
                     features[name] = tf.nest.pack_sequence_as(spec, parts, expand_composites=True)
                     inputs[name] = (spec, [part.name for part in parts])
             program = Program.from_graph(self.graph, inputs, fn(features))
-            if tf.compat.v1.trainable_variables():
-                raise ValueError(
-                    "The preprocessing function contained trainable variables. Pass "
-                    "trainable=False, or load a trained model with pretrained_models."
-                )
-            if tf.compat.v1.global_variables():
-                with tf.compat.v1.Session() as session:
-                    session.run(tf.compat.v1.global_variables_initializer())
-                    variables.freeze_session(program.graph_def, session)
+            if trainable := [variable.name for variable in tf.compat.v1.trainable_variables()]:
+                raise ValueError(_TRAINABLE.format(trainable))
+            program.initializers += variables.freeze_traced(program.graph_def, program.initializers)
         return program
-
-    def stand_in(self, dtype: tf.DType, shape: tf.TensorShape) -> tf.Tensor:
-        return tf.compat.v1.placeholder(dtype, shape, name="pending")
-
-    def stand_in_file(self, write_stub: Callable[[], str]) -> tf.Tensor:
-        # Nothing is read while tracing, so no stub is needed.
-        return self.stand_in(tf.string, tf.TensorShape([]))
 
     def file(self, path: str) -> tf.Tensor:
         tensor = tf.constant(path, name="asset")
         self.graph.add_to_collection(tf.compat.v1.GraphKeys.ASSET_FILEPATHS, tensor)
         return tensor
 
-    def expose(self, file: tf.Tensor) -> tf.Tensor:
-        # Every use of a file is an edge of this graph, so there is nothing to watch.
-        return file
-
     def table(
-        self, key_dtype: tf.DType, source: Any, fill: Callable[[tf.Tensor, tf.Tensor], Any]
+        self, key_dtype: tf.DType, source: tf.Tensor, fill: Callable[[tf.Tensor, tf.Tensor], Any]
     ) -> tf.Tensor:
         with self.graph.as_default(), tf.control_dependencies(None):
             handle = tf.raw_ops.HashTableV2(
                 key_dtype=key_dtype, value_dtype=tf.int64, use_node_name_sharing=True
             )
             initializer = fill(handle, tf.convert_to_tensor(source))
-        self.graph.add_to_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS, initializer)
+        self.add_initializer(initializer)
         return handle
+
+    def add_initializer(self, op: tf.Operation) -> None:
+        self.graph.add_to_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS, op)
 
     def once(self, factory: Callable[[], T], name: str | None) -> T:
         raise ValueError(

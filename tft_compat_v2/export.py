@@ -1,18 +1,19 @@
 """Writes a concrete function as an object-based SavedModel."""
 
 import contextlib
+import filecmp
 import keyword
 import os
+import pathlib
 import re
 import sys
 import threading
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
-
-from tft_compat_v2 import internals
 
 _BYTECODE_LOCK = threading.RLock()
 
@@ -20,17 +21,21 @@ _BYTECODE_LOCK = threading.RLock()
 def write(
     function: Any, root: Any, path: str, options: tf.saved_model.SaveOptions | None = None
 ) -> None:
-    for table in root.resources:
-        internals.prepare_for_export(table)
+    """Saves a function of a dict of features. `root` owns all that it captures."""
     module = tf.__internal__.tracking.AutoTrackable()
-    for name in ("assets", "resources", "created_variables", "trackable_objects"):
-        setattr(module, name, list(getattr(root, name)))
+    module.resources = [root]
     module.transform_fn = function
     arguments = _argument_names(_flat(function.structured_input_signature[0][0]))
-    with _leaving_no_bytecode():
-        tf.saved_model.save(module, path, _serving_signature(function, arguments), options)
+    save(module, path, _serving_signature(function, arguments), options)
     if any(name != key for name, key in arguments.items()):
         _restore_names(path, arguments)
+
+
+def save(
+    module: Any, path: str, signatures: Any, options: tf.saved_model.SaveOptions | None
+) -> None:
+    with _leaving_no_bytecode():
+        tf.saved_model.save(module, path, signatures, options)
 
 
 @contextlib.contextmanager
@@ -82,18 +87,49 @@ def _serving_signature(function: Any, arguments: Mapping[str, str]) -> Any:
     return tf.function(serve, autograph=False).get_concrete_function(*parts)
 
 
-def _restore_names(path: str, arguments: Mapping[str, str]) -> None:
-    """Gives the signature the features' real names, which tf.function cannot take as arguments."""
+@contextlib.contextmanager
+def _editing(path: str) -> Iterator[Any]:
+    """Yields the MetaGraphDef of a saved model, and stores the changes to it."""
     filename = os.path.join(path, tf.saved_model.SAVED_MODEL_FILENAME_PB)
-    with tf.io.gfile.GFile(filename, "rb") as file:
+    with open(filename, "rb") as file:
         model = saved_model_pb2.SavedModel.FromString(file.read())
-    signature = model.meta_graphs[0].signature_def[tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY]
-    old = type(signature).FromString(signature.SerializeToString())
-    signature.ClearField("inputs")
-    for name, key in arguments.items():
-        signature.inputs[key].CopyFrom(old.inputs[name])
-    with tf.io.gfile.GFile(filename, "wb") as file:
+    yield model.meta_graphs[0]
+    with open(filename, "wb") as file:
         file.write(model.SerializeToString(deterministic=True))
     # It is optional, and describes the model as it was.
-    if tf.io.gfile.exists(fingerprint := os.path.join(path, "fingerprint.pb")):
-        tf.io.gfile.remove(fingerprint)
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(os.path.join(path, "fingerprint.pb"))
+
+
+def _restore_names(path: str, arguments: Mapping[str, str]) -> None:
+    """Gives the signature the features' real names, which tf.function cannot take as arguments."""
+    with _editing(path) as meta_graph:
+        signature = meta_graph.signature_def[tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY]
+        old = type(signature).FromString(signature.SerializeToString())
+        signature.ClearField("inputs")
+        for name, key in arguments.items():
+            signature.inputs[key].CopyFrom(old.inputs[name])
+
+
+def keep_file_names(path: str, sources: Iterable[str]) -> None:
+    """Gives each of the saved files its own name back, or of two with one name the first.
+
+    TensorFlow renames either one of two such files, but users find a vocabulary by its name.
+    """
+    folder = pathlib.Path(path, tf.saved_model.ASSETS_DIRECTORY)
+    for name, source in {os.path.basename(x): x for x in reversed(list(sources))}.items():
+        namesakes = [file for file in sorted(folder.iterdir()) if file.name.startswith(name)]
+        if len(namesakes) > 1:
+            renamed = next(file for file in namesakes if filecmp.cmp(file, source, shallow=False))
+            if renamed.name != name:
+                _swap_files(path, folder / name, renamed)
+
+
+def _swap_files(path: str, one: pathlib.Path, other: pathlib.Path) -> None:
+    aside = one.rename(one.with_name(uuid.uuid4().hex))
+    other.rename(one)
+    aside.rename(other)
+    names = {one.name: other.name, other.name: one.name}
+    with _editing(path) as meta_graph:
+        for record in meta_graph.asset_file_def:
+            record.filename = names.get(record.filename, record.filename)

@@ -9,7 +9,7 @@ import tensorflow as tf
 def inline(
     graph_def: tf.compat.v1.GraphDef, values: Mapping[str, Any], fetches: Sequence[str]
 ) -> list[Any]:
-    """Copies a graph into the default one, with `values` in place of the tensors they name."""
+    """Copies what `fetches` need into the default graph. `values` replace the tensors they name."""
     if fetches and tf.inside_function():
         # A tf.function's control edges break TF 1's loops and conditions. `as_function` adds none.
         if all(":" in name for name in fetches) and any(n.op == "Merge" for n in graph_def.node):
@@ -24,17 +24,52 @@ def inline(
 def _imported(
     graph_def: tf.compat.v1.GraphDef, values: Mapping[str, Any], fetches: Sequence[str]
 ) -> list[Any]:
-    if not fetches:
-        return []
-    present = {node.name for node in graph_def.node}
-    graph = tf.compat.v1.get_default_graph()
-    mapping = {
+    computed = [name for name in fetches if name not in values]
+    needed, replaced = _needed(graph_def, values, computed)
+    graph, wanted = tf.compat.v1.get_default_graph(), replaced.union(fetches)
+    results = {
         # An op is what makes a function capture a tensor from outside.
         name: value if tf.is_symbolic_tensor(value) and value.graph is graph else tf.identity(value)
         for name, value in values.items()
-        if name.partition(":")[0] in present
+        if name in wanted
     }
-    return list(tf.graph_util.import_graph_def(graph_def, mapping, list(fetches), "transform"))
+    if computed:
+        mapping = {name: results[name] for name in replaced}
+        imported = tf.graph_util.import_graph_def(needed, mapping, computed, "transform")
+        results.update(zip(computed, imported, strict=True))
+    return [results[name] for name in fetches]
+
+
+def _needed(
+    graph_def: tf.compat.v1.GraphDef, values: Mapping[str, Any], fetches: Sequence[str]
+) -> tuple[tf.compat.v1.GraphDef, set[str]]:
+    """Returns the nodes that lie between `values` and `fetches`, and the values that they read.
+
+    A replaced node is left out, so that the path that it may hold does not reach a saved model.
+    """
+    inputs = {node.name: node.input for node in graph_def.node}
+    reached: set[str] = set()
+    replaced: set[str] = set()
+    stack = list(fetches)
+    while stack:
+        name = stack.pop().lstrip("^").partition(":")[0]
+        if name not in reached:
+            reached.add(name)
+            for source in inputs[name]:
+                tensor = source if ":" in source else f"{source.lstrip('^')}:0"
+                if tensor not in values:
+                    stack.append(source)
+                elif source[0] != "^":
+                    replaced.add(tensor)
+    needed = tf.compat.v1.GraphDef(versions=graph_def.versions, library=graph_def.library)
+    needed.node.extend(node for node in graph_def.node if node.name in reached)
+    for node in needed.node:
+        if node.input and node.input[-1][0] == "^":
+            node.input[:] = [name for name in node.input if name[0] != "^" or name[1:] in reached]
+        # A colocation group may name a node that is gone.
+        if "_class" in node.attr:
+            del node.attr["_class"]
+    return needed, replaced
 
 
 def as_function(

@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tft_compat_v2 import internals, restored_datasets
-from tft_compat_v2.program import Program
+from tft_compat_v2 import internals, objects, restored_datasets
+from tft_compat_v2.program import Program, captures_of, features_of
 
 
 def recognizes(model: saved_model_pb2.SavedModel) -> bool:
@@ -21,11 +21,19 @@ def load(
     """Loads into the outermost context, eager or graph, where the tables then live."""
     with tf.init_scope():
         root = tf.saved_model.load(path) if tf.executing_eagerly() else _load_into_graph(path)
-    restored_datasets.make_saveable(root)
+    restored_datasets.make_saveable(objects.parts_of([root]))
     function = _transform_fn(root)
     # Only repaired copies of the graph run, so a model that holds `root` need not save these.
     del root.transform_fn, root.signatures
-    program = Program(function, root)
+    ((specs,), _) = function.structured_input_signature
+    program = Program(
+        function.graph.as_graph_def(),
+        features_of(specs, function.inputs),
+        features_of(function.structured_outputs, function.outputs),
+        captures=captures_of(function),
+        objects=[root],
+        keep_alive=function,
+    )
     repair(program.graph_def)
     return program
 

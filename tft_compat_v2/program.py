@@ -1,18 +1,20 @@
-"""A traced or loaded concrete function."""
+"""A traced or loaded graph, which runs as a concrete function."""
 
-import functools
+import dataclasses
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import tensorflow as tf
 
-from tft_compat_v2 import export, internals
-from tft_compat_v2.functions import as_function
+from tft_compat_v2 import export, internals, objects
+from tft_compat_v2.functions import as_function, inline
+from tft_compat_v2.hoisting import Hoisted
 
 Features = dict[str, tuple[tf.TypeSpec, list[str]]]
 
 
-def _features(specs: Mapping[str, Any], tensors: Iterable[tf.Tensor]) -> Features:
+def features_of(specs: Mapping[str, Any], tensors: Iterable[tf.Tensor]) -> Features:
     """Deals out a function's flat tensors, which follow the sorted feature names."""
     remaining = iter(tensors)
     features = {}
@@ -26,29 +28,42 @@ def _features(specs: Mapping[str, Any], tensors: Iterable[tf.Tensor]) -> Feature
     return features
 
 
+def captures_of(function: Any) -> dict[str, tf.Tensor]:
+    captured = function.captured_inputs
+    placeholders = function.inputs[len(function.inputs) - len(captured) :]
+    return {p.name: value for p, value in zip(placeholders, captured, strict=True)}
+
+
+def traced(
+    transform_fn: Callable[[dict[str, Any]], dict[str, Any]], specs: Mapping[str, tf.TypeSpec]
+) -> Any:
+    """Returns the concrete function of a function of a dict of features."""
+    signature = {name: _named(name, spec) for name, spec in specs.items()}
+    return tf.function(transform_fn, autograph=False).get_concrete_function(signature)
+
+
+def _named(name: str, spec: tf.TypeSpec) -> tf.TypeSpec:
+    """Prefixes a placeholder's name, which would otherwise take a scope name from an analyzer."""
+    if isinstance(spec, tf.TensorSpec):
+        return tf.TensorSpec(spec.shape, spec.dtype, "inputs_" + re.sub(r"[^A-Za-z0-9]", "_", name))
+    return spec
+
+
+@dataclasses.dataclass(eq=False)
 class Program:
-    """A function of a dict of features, with the objects that hold its tables and files."""
+    """A graph with named features, and the objects that own the values that it captures."""
 
-    def __init__(self, function: Any, root: Any, keep_alive: object = None) -> None:
-        self._function = function
-        self._keep_alive = keep_alive
-        self.root = root
-        self.graph = function.graph
-        ((specs,), _) = function.structured_input_signature
-        self.inputs = _features(specs, function.inputs)
-        self.outputs = _features(function.structured_outputs, function.outputs)
-        captured = function.captured_inputs
-        placeholders = function.inputs[len(function.inputs) - len(captured) :]
-        self.captures = {p.name: value for p, value in zip(placeholders, captured, strict=True)}
-        self.initializers: list[str] = []
-        self.assets: dict[str, str] = {}
+    graph_def: tf.compat.v1.GraphDef
+    inputs: Features
+    outputs: Features
+    initializers: list[str] = dataclasses.field(default_factory=list)
+    assets: dict[str, str] = dataclasses.field(default_factory=dict)
+    captures: dict[str, tf.Tensor] = dataclasses.field(default_factory=dict)
+    objects: list[Any] = dataclasses.field(default_factory=list)
+    keep_alive: object = None
 
-    @functools.cached_property
-    def graph_def(self) -> tf.compat.v1.GraphDef:
-        return self.graph.as_graph_def()
-
-    def bind(self, values: Mapping[str, Any], files: Mapping[str, str]) -> NoReturn:
-        raise NotImplementedError("This front end binds results by tracing again.")
+    def replace(self, **changes: Any) -> "Program":
+        return dataclasses.replace(self, **changes)
 
     def compile(
         self,
@@ -57,10 +72,18 @@ class Program:
         fetches: Sequence[str],
         setup: Sequence[str],
     ) -> tuple[Callable[..., list[Any]], tf.Graph]:
-        tensors = map(self.graph.get_tensor_by_name, feeds)
-        specs = {tensor.name: tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors}
+        known = {
+            name: tf.TensorSpec(part.shape, part.dtype)
+            for spec, names in self.inputs.values()
+            for name, part in zip(names, tf.nest.flatten(spec, True), strict=True)
+        }
+        specs = {name: known[name] for name in feeds}
         with internals.eager_mode():
-            function = as_function(graph_def, specs, self.captures, fetches)
+            root = Hoisted(self.replace(graph_def=graph_def, initializers=list(setup), assets={}))
+            root.start()
+            function = as_function(graph_def, specs, root.captures, fetches)
+        # The tables must last as long as the function, which holds only their handles.
+        function.root = root
         dtypes = [spec.dtype for spec in specs.values()]
 
         def run(*arrays: Any) -> list[Any]:
@@ -71,5 +94,29 @@ class Program:
         return run, function.graph
 
     def export(self, path: str, options: tf.saved_model.SaveOptions | None = None) -> None:
+        present = {f"{node.name}:0" for node in self.graph_def.node}
         with internals.eager_mode():
-            export.write(self._function, self.root, path, options)
+            owners = objects.still_used(self.objects, self.captures, present)
+            root = Hoisted(self.replace(objects=owners))
+
+            def transform_fn(inputs: dict[str, Any]) -> dict[str, Any]:
+                return self._applied(inputs, root.captures)
+
+            specs = {name: spec for name, (spec, _) in self.inputs.items()}
+            export.write(traced(transform_fn, specs), root, path, options)
+        export.keep_file_names(path, self.assets.values())
+
+    def _applied(
+        self, inputs: Mapping[str, Any], captures: Mapping[str, tf.Tensor]
+    ) -> dict[str, Any]:
+        values = dict(captures)
+        for name, (_, tensors) in self.inputs.items():
+            values.update(zip(tensors, tf.nest.flatten(inputs[name], True), strict=True))
+        fetches = [tensor for _, tensors in self.outputs.values() for tensor in tensors]
+        remaining, outputs = iter(inline(self.graph_def, values, fetches)), {}
+        for name, (spec, tensors) in self.outputs.items():
+            parts = [next(remaining) for _ in tensors]
+            for part, part_spec in zip(parts, tf.nest.flatten(spec, True), strict=True):
+                part.set_shape(part_spec.shape)
+            outputs[name] = tf.nest.pack_sequence_as(spec, parts, expand_composites=True)
+        return outputs

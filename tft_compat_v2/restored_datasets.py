@@ -6,13 +6,14 @@ cannot reach the file that it captured. The hook for that step and its parts are
 
 import copy
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
 
 
-def make_saveable(root: Any) -> None:
-    for holder in getattr(root, "trackable_objects", ()):
+def make_saveable(loaded: Iterable[Any]) -> None:
+    for holder in loaded:
         if (resource := getattr(holder, "_variant_tracker", None)) is not None:
             resource._export_to_saved_model_graph = functools.partial(_export, resource)
 

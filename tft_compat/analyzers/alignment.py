@@ -1,10 +1,10 @@
 """Lines keys, weights and labels up with the values of the tensor that they describe."""
 
-import contextlib
 from typing import Any
 
 import tensorflow as tf
 
+from tft_compat.analyzers import lengths
 from tft_compat.core import recording
 from tft_compat.core.tensors import is_composite, row_ids, values_of
 
@@ -12,8 +12,8 @@ from tft_compat.core.tensors import is_composite, row_ids, values_of
 def aligned(x: Any, other: Any, what: str, by_value: bool = False) -> tf.Tensor | None:
     """Returns keys, weights or labels with one item for each value, or each row, of x's values.
 
-    For a sparse or ragged x, a vector has an item for each row, or `by_value` for each value. Its
-    length cannot decide, since a batch may have as many of the one as of the other.
+    For a sparse or ragged x, a vector has an item for each row. With `by_value` it may instead
+    have one for each value.
     """
     if other is None:
         return None
@@ -30,10 +30,10 @@ def aligned(x: Any, other: Any, what: str, by_value: bool = False) -> tf.Tensor 
         other = tf.convert_to_tensor(other)
         if isinstance(x, tf.SparseTensor) and other.shape[1:].num_elements() != 1:
             return tf.gather_nd(other, x.indices) if other.shape.rank else other
-        if by_value and other.shape.rank == 1 and not _is_dense_input(other):
-            hint = "value of x. For one a row, give them the shape [batch, 1]"
-            with _checking_length(other, tf.shape(values_of(x))[0], what, hint):
-                return tf.identity(other)
+        if by_value and other.shape.rank == 1:
+            origins = lengths.origins(other)
+            if origins.isdisjoint(_dense_features()):
+                return _not_from_a_dense_feature(x, other, origins, what)
         with _checking_length(other, _row_count(x), what, "row of x"):
             return tf.gather(tf.reshape(other, [-1]), row_ids(x))
     if type(x) is not type(other):
@@ -44,15 +44,40 @@ def aligned(x: Any, other: Any, what: str, by_value: bool = False) -> tf.Tensor 
         shared = None if x.shape.rank == other.shape.rank else 1
         ours, theirs = [x.indices[:, :shared]], [other.indices[:, :shared]]
     message = f"x and its {what} must have values at the same positions"
-    with _checking(what, list(map(_same, ours, theirs)), message):
+    with _checking(list(map(_same, ours, theirs)), message):
         return tf.identity(values_of(other))
 
 
-def _is_dense_input(tensor: tf.Tensor) -> bool:
-    """Whether a tensor is a dense feature, and so certain to have an item for each row."""
-    while tf.is_symbolic_tensor(tensor) and tensor.op.type in ("Cast", "Identity"):
-        tensor = tensor.op.inputs[0]
-    return any(tensor is feature for feature in recording.current().inputs)
+def _dense_features() -> list[Any]:
+    return [feature.ref() for feature in recording.current().inputs if not is_composite(feature)]
+
+
+def _not_from_a_dense_feature(x: Any, vector: tf.Tensor, origins: set[Any], what: str) -> tf.Tensor:
+    """Returns a vector's item for each value of x.
+
+    Its length alone cannot tell what it describes, since a batch may have as many values as rows.
+    """
+    values = values_of(x)
+    composites = [x, *filter(is_composite, recording.current().inputs)]
+    listings = [values_of(one) for one in composites]
+    listings += [one.indices for one in composites if isinstance(one, tf.SparseTensor)]
+    if any(not origins.isdisjoint(lengths.origins(listing)) for listing in listings):
+        with _checking_length(vector, tf.shape(values)[0], what, "value of x"):
+            return tf.identity(vector)
+    size, rows = tf.size(vector, tf.int64), tf.cast(row_ids(x), tf.int64)
+    fits_values = tf.equal(size, tf.size(rows, tf.int64))
+    fits_rows = tf.equal(size, tf.cast(_row_count(x), tf.int64))
+    # Each reading is empty unless it fits.
+    by_row = tf.gather(vector, rows[: tf.where(fits_rows, tf.size(rows), 0)])
+    by_value = vector[: tf.where(fits_values, tf.size(vector), 0)]
+    message = (
+        f"The {what} must have one item for each value of x or for each row, and it must be clear "
+        f"which. For one a row, give them the shape [batch, 1]. For one a value, pass "
+        f"x.with_values({what})"
+    )
+    is_clear = tf.not_equal(fits_values, fits_rows) | (fits_rows & _same(by_row, by_value))
+    with _checking([is_clear], message):
+        return tf.concat([by_row, by_value], 0)[: tf.size(rows)]
 
 
 def _row_count(x: Any) -> tf.Tensor:
@@ -61,13 +86,10 @@ def _row_count(x: Any) -> tf.Tensor:
 
 def _checking_length(other: tf.Tensor, length: tf.Tensor, what: str, each: str) -> Any:
     fits = tf.equal(tf.size(other, tf.int64), tf.cast(length, tf.int64))
-    return _checking(what, [fits], f"The {what} must have one item for each {each}")
+    return _checking([fits], f"The {what} must have one item for each {each}")
 
 
-def _checking(what: str, conditions: list[tf.Tensor], message: str) -> Any:
-    # A tf.function runs every assert, and a request need not have weights or labels.
-    if what != "keys" and recording.current().has_result():
-        return contextlib.nullcontext()
+def _checking(conditions: list[tf.Tensor], message: str) -> Any:
     return tf.control_dependencies([tf.debugging.Assert(x, [message]) for x in conditions])
 
 
@@ -81,5 +103,5 @@ def one_a_row(labels: tf.SparseTensor) -> tf.Tensor:
     """Returns the values of a VarLen feature that has exactly one in each row."""
     each_row = _same(labels.indices[:, 0], tf.range(labels.dense_shape[0]))
     message = "Sparse labels must have exactly one value in each row"
-    with _checking("labels", [each_row], message):
+    with _checking([each_row], message):
         return tf.identity(labels.values)

@@ -24,7 +24,7 @@ class KeyCounts(TokenCounts):
 
     def outputs(self) -> Sequence[Output | FileOutput]:
         if self.filename:
-            return [FileOutput("file", token_files.stub(True), self.filename)]
+            return [token_files.file_output(self.filename, has_scores=True)]
         return [Output("keys", self.token_dtype, (None,)), Output("counts", tf.int64, (None,))]
 
     def finish(self, state: State, folder: str) -> dict[str, Any]:

@@ -78,7 +78,7 @@ class Pooled:
     def rows(self, result: Result) -> tf.Tensor:
         """Returns the row of a result for each key; 0 for an unseen one."""
         if result not in self._rows:
-            self._rows[result] = tables.index_in(result.source("keys"), self.inputs["keys"]) + 1
+            self._rows[result] = tables.index_in(result["keys"], self.inputs["keys"]) + 1
         return self._rows[result]
 
     def at_values(self, result: Result, name: str) -> tf.Tensor:

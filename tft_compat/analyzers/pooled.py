@@ -101,7 +101,7 @@ def neutral(ufunc: np.ufunc, like: np.ndarray) -> Any:
 
 
 def key_file_outputs(filename: str | None) -> list[Output | FileOutput]:
-    return [FileOutput("file", token_files.stub(True), filename)] if filename else []
+    return [token_files.file_output(filename, has_scores=True)] if filename else []
 
 
 def write_key_file(filename: str, folder: str, keys: np.ndarray, *columns: np.ndarray) -> str:

@@ -34,8 +34,8 @@ class Vocabulary(TokenCounts):
     fingerprint_shuffle: bool = finish_only(False)
 
     def outputs(self) -> Sequence[Output | FileOutput]:
-        stub = token_files.stub(self.store_frequency, self.file_format)
-        return [FileOutput("file", stub, self.filename), Output("size", tf.int64)]
+        file = token_files.file_output(self.filename, self.store_frequency, self.file_format)
+        return [file, Output("size", tf.int64)]
 
     def _candidates(self, keys: pa.Array, scores: np.ndarray) -> np.ndarray:
         """Returns the rows that may be in the vocabulary, without sorting them."""

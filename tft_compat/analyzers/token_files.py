@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tft_compat.analyzers.groups import as_text
 from tft_compat.core import front_ends
+from tft_compat.core.analyzer import FileOutput
 from tft_compat.core.list_arrays import binary_parts
 from tft_compat.storage import files, local_copies
 
@@ -44,15 +45,22 @@ def key_filename(requested: str | None) -> str | None:
     return default_name("vocab_") if requested == "" else requested
 
 
-def stub(has_scores: bool, file_format: str = "text") -> bytes:
-    """Returns a valid file, for keys of either type, to stand in for one not yet written."""
-    entry = b"1 " * has_scores + DUMMY_INTEGER
+def file_output(filename: str, has_scores: bool, file_format: str = "text") -> FileOutput:
+    """Declares a file of tokens, with two stubs that differ in all that code might read of them."""
+    stub = _stub([b"1 " * has_scores + DUMMY_INTEGER], file_format)
+    other = _stub([b"3 " * has_scores + b"-22", b"2 " * has_scores + DUMMY_INTEGER], file_format)
+    return FileOutput("file", stub, filename, other)
+
+
+def _stub(entries: list[bytes], file_format: str) -> bytes:
+    """Returns a valid file to stand in for one not yet written. Its tokens suit either key type."""
     if file_format == "text":
-        return entry + b"\n"
+        return b"".join(entry + b"\n" for entry in entries)
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "stub")
         with tf.io.TFRecordWriter(path) as writer:
-            writer.write(entry)
+            for entry in entries:
+                writer.write(entry)
         return gzip.compress(files.read(path), mtime=0)
 
 

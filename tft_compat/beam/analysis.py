@@ -11,7 +11,7 @@ from tft_compat.analyzers.custom import CacheablePTransformAnalyzer
 from tft_compat.beam import exporting, external, phases, windows
 from tft_compat.beam.context import Context
 from tft_compat.beam.datasets import InputFormat
-from tft_compat.beam.job import Job
+from tft_compat.beam.job import Job, launch
 from tft_compat.beam.tft_beam_io.beam_metadata_io import BeamDatasetMetadata
 from tft_compat.core.analyzer import Analyzer, ExternalAnalyzer
 from tft_compat.core.recording import Call
@@ -22,13 +22,32 @@ from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 TransformFn = tuple[beam.PCollection, BeamDatasetMetadata]
 
 
+def _new_run(_: bytes, launched: Job) -> Job:
+    return launched.for_new_run()
+
+
 class Analysis:
     def __init__(self, fn: PreprocessingFn, input_format: InputFormat, v1: bool) -> None:
-        self.job = Job(fn, input_format, v1, Context.create_base_temp_dir())
-        self.trace = self.job.traced(0, {})
+        base_dir = Context.create_base_temp_dir()
+        self._launched, self.trace, self._schedule = launch(fn, input_format, v1, base_dir)
         self._metadata = DatasetMetadata(schema_inference.infer_schema(self.trace, final=False))
         # PCollections of the names and results of analyzers, from the phases built so far.
         self.finished: list[beam.PCollection] = []
+
+    def start(self, pipeline: beam.Pipeline) -> None:
+        """Adds the first step. It gives each run a job of its own, for a pipeline can run twice."""
+        step = beam.Map(_new_run, self._launched).with_output_types(Job)
+        self._jobs = pipeline | "Once" >> beam.Impulse() | "Start" >> step
+
+    @property
+    def job(self) -> beam.pvalue.AsSingleton:
+        """The side input for the steps of the phase that is being built."""
+        return beam.pvalue.AsSingleton(self._jobs)
+
+    def _reach(self, phase: int) -> None:
+        if 0 < phase <= self._schedule.last_phase:
+            step = beam.Map(Job.traced_again, phase, *self._side_inputs(phase))
+            self._jobs = self._jobs | f"Phase{phase}/Trace" >> step.with_output_types(Job)
 
     def calls(self, phase: int) -> list[Call]:
         return [call for call in self.trace.plan.calls.values() if call.phase == phase]
@@ -41,21 +60,27 @@ class Analysis:
     ) -> beam.PCollection:
         """Returns the states of built-in analyzers of one phase, by shard."""
         phase = calls[0].phase
-        step = phases.Reduce(self.job, phase, [call.name for call in calls])
-        reduce = beam.ParDo(step, *self._side_inputs(phase))
+        step = phases.Reduce(phase, [call.name for call in calls])
+        reduce = beam.ParDo(step, self.job, *self._side_inputs(phase))
         return windows.as_one(batches, label) | f"{label}/Reduce" >> reduce.with_output_types(
             phases.SHARD_TYPE
         )
 
+    def finish(self, shards: beam.PCollection, label: str) -> beam.PCollection:
+        """Returns the names and results of built-in analyzers, from their states."""
+        return phases.finish(shards, self.job, self._launched.temp_dir, label)
+
     def tensors(self, batches: beam.PCollection, call: Call, label: str) -> beam.PCollection:
         """Returns what a user's own analyzer takes."""
-        step = phases.Tensors(self.job, call.phase, [call.name])
+        step = phases.Tensors(call.phase, [call.name])
         arrays = beam.typehints.Tuple[(np.ndarray,) * len(call.inputs)]
-        tensors = beam.ParDo(step, *self._side_inputs(call.phase)).with_output_types(arrays)
+        tensors = beam.ParDo(step, self.job, *self._side_inputs(call.phase)).with_output_types(
+            arrays
+        )
         return windows.as_one(batches, label) | f"{label}/Tensors" >> tensors
 
     def apply(self, data: beam.PCollection, ptransform: beam.PTransform, label: str) -> Any:
-        return external.apply(data, ptransform, label, self.job.temp_dir)
+        return external.apply(data, ptransform, label, self._launched.temp_dir)
 
     def finish_cacheable(self, accumulators: beam.PCollection, call: Call) -> beam.PCollection:
         assert isinstance(call.analyzer, ExternalAnalyzer)
@@ -69,7 +94,7 @@ class Analysis:
         results = []
         if built_in := [call for call in calls if isinstance(call.analyzer, Analyzer)]:
             label = f"Phase{calls[0].phase}"
-            results.append(phases.finish(self.reduce(batches, built_in, label), self.job, label))
+            results.append(self.finish(self.reduce(batches, built_in, label), label))
         for call in calls:
             if isinstance(call.analyzer, ExternalAnalyzer):
                 tensors = self.tensors(batches, call, call.name)
@@ -85,13 +110,13 @@ class Analysis:
     def run(self, batches: Callable[[], beam.PCollection], first_phase: int = 0) -> None:
         """Builds the phases. `batches` returns the data, for one more pass."""
         for phase in range(first_phase, self.trace.plan.phases):
+            self._reach(phase)
             self.finished += self.results(batches(), self.calls(phase))
 
-    def export(self, pipeline: beam.Pipeline) -> TransformFn:
-        step = beam.Map(
-            exporting.export, self.job, Context.get_save_options(), *self._side_inputs(1)
-        ).with_output_types(Any)
-        exported = pipeline | "Once" >> beam.Impulse() | "Export" >> step
+    def export(self) -> TransformFn:
+        self._reach(self.trace.plan.phases)
+        step = beam.Map(exporting.export, Context.get_save_options(), *self._side_inputs(1))
+        exported = self._jobs | "Export" >> step.with_output_types(Any)
         path = exported | "Path" >> beam.Map(operator.itemgetter(0))
         deferred = exported | "Metadata" >> beam.Map(operator.itemgetter(1))
         asset_map = self.trace.plan.annotations.asset_map

@@ -103,7 +103,7 @@ class _CachedPhase:
         names |= {alias: names[key] for alias, key in self._aliases.items() if key in names}
         if names:
             decode = beam.FlatMap(_decode, names).with_output_types(phases.SHARD_TYPE)
-            results.append(phases.finish(pairs | "Cache/Decode" >> decode, analysis.job, "Cached"))
+            results.append(analysis.finish(pairs | "Cache/Decode" >> decode, "Cached"))
         for key, calls in self._calls.items():
             for call in calls:
                 if not isinstance(call.analyzer, Analyzer):

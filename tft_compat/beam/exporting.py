@@ -9,33 +9,50 @@ import tensorflow as tf
 
 from tft_compat.beam import common, process_cache
 from tft_compat.beam.job import Job
-from tft_compat.core.files import new_path
+from tft_compat.core import binding, late_shapes
+from tft_compat.core.recording import Results
 from tft_compat.core.tracing import Trace
 from tft_compat.saved import extras
 from tft_compat.saved.loading import TrustedPath
+from tft_compat.storage import files, local_copies
 from tft_compat.tf_metadata import metadata_io, schema_inference
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata
 
 
 @beam.typehints.no_annotations
 def export(
-    _: bytes, job: Job, options: tf.saved_model.SaveOptions | None, *finished: Any
+    job: Job, options: tf.saved_model.SaveOptions | None, *finished: Any
 ) -> tuple[str, DatasetMetadata]:
-    phases = job.plan.phases
-    results = job.results(phases, finished)
-    trace = job.traced(phases, results)
-    metadata = DatasetMetadata(schema_inference.infer_schema(trace, final=True))
-    path = TrustedPath(new_path(job.temp_dir, "transform_fn"))
-    trace.program.export(str(path), options)
-    extras.write_statistics(path, job.plan, results)
-    extras.write_checksums(path)
-    if (raw_schema := job.input_format.raw_schema) is not None:
-        metadata_io.write_metadata(raw_schema, os.path.join(path, extras.RAW_METADATA))
-    _count_usage(trace)
-    process_cache.forget(job.id)
+    results = job.results(job.plan.phases, finished)
+    bound = job.bound(results)
+    served = _with_shapes(job, bound, results)
+    # The schema may need tensors that serving does not, such as the size of a vocabulary.
+    whole = Trace(bound.program.replace(outputs=served.program.outputs), job.plan)
+    metadata = DatasetMetadata(schema_inference.infer_schema(whole, final=True))
+    path = TrustedPath(files.new_path(job.temp_dir, "transform_fn"))
+    with local_copies.written_to(str(path)) as local:
+        served.program.export(local, options)
+        extras.write_statistics(local, job.plan, results)
+        if (raw_schema := job.input_format.raw_schema) is not None:
+            metadata_io.write_metadata(raw_schema, os.path.join(local, extras.RAW_METADATA))
+        extras.write_checksums(local)
+    _count_usage(served)
+    job.forget()
     # A transform step in this process can skip loading the model back.
-    process_cache.get(path, "exported", lambda: (trace.program, trace.wiring))
+    process_cache.get(path, "exported", lambda: (served.program, served.wiring))
     return path, metadata
+
+
+def _with_shapes(job: Job, bound: Trace, results: Results) -> Trace:
+    """Returns the served graph, with the sizes that depend on results."""
+    vague = late_shapes.vague_outputs(bound)
+    program = late_shapes.with_known_shapes(binding.served(bound), vague)
+    shaped = Trace(bound.program.replace(outputs=program.outputs), job.plan)
+    # Only tracing carries a size into a nested function, or through a shape that Python computes.
+    if vague and (remaining := late_shapes.vague_dense_outputs(shaped)):
+        shapes = job.traced_shapes(results)
+        program = late_shapes.with_shapes(program, {k: shapes[k] for k in remaining if k in shapes})
+    return Trace(program, job.plan)
 
 
 def _count_usage(trace: Trace) -> None:

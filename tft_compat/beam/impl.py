@@ -31,6 +31,20 @@ __all__ = [
 ]
 
 
+def _pair(value: Any, form: str, remedy: str = "") -> tuple[Any, Any]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"Expected the pair {form}. Got: {type(value).__name__}.{remedy}")
+    return value[0], value[1]
+
+
+def _dataset(value: Any) -> tuple[Any, Any]:
+    remedy = (
+        " The data needs metadata that describes its features: pipe in "
+        "(data, tft.DatasetMetadata.from_feature_spec({...}))."
+    )
+    return _pair(value, "(data, metadata)", remedy)
+
+
 class _Analyze(EmbeddableTransform):
     def __init__(self, preprocessing_fn: PreprocessingFn, output_dir: Path | None = None) -> None:
         super().__init__()
@@ -45,12 +59,14 @@ class _Analyze(EmbeddableTransform):
 
     def _analysis(self, source: InputFormat) -> Analysis:
         with Context(self._output_dir) if self._output_dir else contextlib.nullcontext():
-            return Analysis(self._fn, source, self._v1)
+            analysis = Analysis(self._fn, source, self._v1)
+        analysis.start(self.pipeline)
+        return analysis
 
     def _analyze(self, passes: Iterator[beam.PCollection], source: InputFormat) -> TransformFn:
         analysis = self._analysis(source)
         analysis.run(lambda: next(passes))
-        return analysis.export(self.pipeline)
+        return analysis.export()
 
 
 class AnalyzeDataset(_Analyze):
@@ -69,7 +85,7 @@ class AnalyzeDataset(_Analyze):
         self.pipeline = pipeline
 
     def expand(self, dataset: tuple[Any, Any]) -> TransformFn:
-        data, metadata = dataset
+        data, metadata = _dataset(dataset)
         source = InputFormat(metadata)
         return self._analyze(source.passes(data), source)
 
@@ -96,7 +112,7 @@ class AnalyzeDatasetWithCache(_Analyze):
         source = InputFormat(metadata)
         analysis = self._analysis(source)
         new_cache = cached_analysis.run(analysis, source, datasets, cache, self.pipeline)
-        return analysis.export(self.pipeline), new_cache
+        return analysis.export(), new_cache
 
 
 class TransformDataset(EmbeddableTransform):
@@ -114,7 +130,8 @@ class TransformDataset(EmbeddableTransform):
         self._as_batches = output_record_batches
 
     def expand(self, inputs: tuple[tuple[Any, Any], TransformFn]) -> tuple[beam.PCollection, Any]:
-        (data, metadata), transform_fn = inputs
+        dataset, transform_fn = _pair(inputs, "(dataset, transform_fn)")
+        data, metadata = _dataset(dataset)
         source = InputFormat(metadata)
         batches = source.batches(data, "transform")
         return transforming.transform(
@@ -138,7 +155,7 @@ class AnalyzeAndTransformDataset(_Analyze):
         self._as_batches = output_record_batches
 
     def expand(self, dataset: tuple[Any, Any]) -> tuple[tuple[beam.PCollection, Any], TransformFn]:
-        data, metadata = dataset
+        data, metadata = _dataset(dataset)
         source = InputFormat(metadata)
         passes = source.passes(data)
         transform_fn = self._analyze(passes, source)

@@ -1,5 +1,6 @@
 """A value that is pickled once, however often Beam pickles the transform that holds it."""
 
+import copy
 import uuid
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
@@ -31,6 +32,18 @@ class Packed(Generic[T]):
             self._held[key] = process_cache.get(self.id, key, make)
         made: U = self._held[key]
         return made
+
+    def peek(self, key: Hashable) -> Any:
+        """Returns what `cached` would, or None if this process has yet to build it."""
+        if key not in self._held and (made := process_cache.peek(self.id, key)) is not None:
+            self._held[key] = made
+        return self._held.get(key)
+
+    def renewed(self) -> "Packed[T]":
+        """Returns the same value, with none of what any process has built for it."""
+        other = copy.copy(self)
+        other.id = uuid.uuid4().hex
+        return other
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_held": {}}

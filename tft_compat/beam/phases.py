@@ -13,7 +13,7 @@ from tft_compat.beam.evaluator import Evaluator
 from tft_compat.beam.job import Finished, Job
 from tft_compat.core.accumulator import Accumulator, ShardedAccumulator
 from tft_compat.core.analyzer import Analyzer, State
-from tft_compat.core.recording import Call
+from tft_compat.core.recording import Call, Results
 
 # Caches hold states by shard, so changing this number changes their format.
 SHARDS = 16
@@ -26,30 +26,31 @@ SHARD_TYPE = tuple[tuple[str, int], Any]
 
 
 class _Phase(beam.DoFn):
-    """Runs the named analyzers' inputs, with the results of earlier phases as side inputs."""
+    """Runs the named analyzers' inputs, with the job and earlier results as side inputs."""
 
-    def __init__(self, job: Job, phase: int, names: Sequence[str]) -> None:
-        self._job, self._phase, self._names = job, phase, tuple(names)
+    def __init__(self, phase: int, names: Sequence[str]) -> None:
+        self._phase, self._names = phase, tuple(names)
 
-    def _prepared(self, finished: Finished) -> tuple[Evaluator, list[Call]]:
-        job = self._job
+    def _prepared(self, job: Job, finished: Finished) -> tuple[Evaluator, list[Call]]:
+        key = self._phase, self._names
+        prepared: tuple[Evaluator, list[Call]] | None = job.peek(key)
+        if prepared is None:
+            results = job.results(self._phase, finished)
+            prepared = job.cached(key, lambda: self._prepare(job, results))
+        return prepared
 
-        def prepare() -> tuple[Evaluator, list[Call]]:
-            _LOGGER.info("Phase %d of %d: %s", self._phase + 1, job.plan.phases, self._summary())
-            trace = job.traced(self._phase, job.results(self._phase, finished))
-            calls = [trace.plan.calls[name] for name in self._names]
-            tensors = [tensor for call in calls for tensor in call.inputs.values()]
-            flat = set(tensors) if isinstance(calls[0].analyzer, Analyzer) else set()
-            source = job.input_format
-            given = source.reader.config.tensor_representations
-            if missing := sorted({c for call in calls for c in call.columns} - given.keys()):
-                raise ValueError(
-                    f"The analyzers need the features {missing}, which the data lacks."
-                )
-            reader, size = source.reader, source.batch_size
-            return Evaluator(trace.program, trace.wiring, reader, tensors, flat, size), calls
-
-        return job.cached((self._phase, self._names), prepare)
+    def _prepare(self, job: Job, results: Results) -> tuple[Evaluator, list[Call]]:
+        _LOGGER.info("Phase %d of %d: %s", self._phase + 1, job.plan.phases, self._summary())
+        trace = job.cached(self._phase, lambda: job.bound(results))
+        calls = [trace.plan.calls[name] for name in self._names]
+        tensors = [tensor for call in calls for tensor in (*call.inputs.values(), *call.checks)]
+        flat = set(tensors) if isinstance(calls[0].analyzer, Analyzer) else set()
+        source = job.input_format
+        given = source.reader.config.tensor_representations
+        if missing := sorted({c for call in calls for c in call.columns} - given.keys()):
+            raise ValueError(f"The analyzers need the features {missing}, which the data lacks.")
+        reader, size = source.reader, source.batch_size
+        return Evaluator(trace.program, trace.wiring, reader, tensors, flat, size), calls
 
     def _summary(self) -> str:
         return f"{len(self._names)} analyzers" if len(self._names) > 1 else self._names[0]
@@ -62,11 +63,11 @@ class Reduce(_Phase):
         self._totals: dict[str, ShardedAccumulator] = {}
 
     @beam.typehints.no_annotations
-    def process(self, batch: pa.RecordBatch, *finished: Any) -> Iterator[Shard]:
-        evaluator, calls = self._prepared(finished)
+    def process(self, batch: pa.RecordBatch, job: Job, *finished: Any) -> Iterator[Shard]:
+        evaluator, calls = self._prepared(job, finished)
         for _, tensors in evaluator(batch):
             for call in calls:
-                analyzer = self._job.analyzer(call.name)
+                analyzer = job.analyzer(call.name)
                 if call.name not in self._totals:
                     self._totals[call.name] = ShardedAccumulator(analyzer, SHARDS)
                 columns = {key: tensors[name] for key, name in call.inputs.items()}
@@ -94,8 +95,8 @@ class Tensors(_Phase):
     """Emits the inputs of one analyzer as tuples of arrays."""
 
     @beam.typehints.no_annotations
-    def process(self, batch: pa.RecordBatch, *finished: Any) -> Iterator[tuple[Any, ...]]:
-        evaluator, (call,) = self._prepared(finished)
+    def process(self, batch: pa.RecordBatch, job: Job, *finished: Any) -> Iterator[tuple[Any, ...]]:
+        evaluator, (call,) = self._prepared(job, finished)
         for _, tensors in evaluator(batch):
             yield tuple(tensors[name] for name in call.inputs.values())
 
@@ -103,16 +104,16 @@ class Tensors(_Phase):
 class _Deal(beam.DoFn):
     """Splits the states of wide analyzers further than a cache does, and spills large ones."""
 
-    def __init__(self, job: Job, spilled: spill.Spill) -> None:
-        self._job, self._spilled = job, spilled
+    def __init__(self, spilled: spill.Spill) -> None:
+        self._spilled = spilled
 
     def start_bundle(self) -> None:
         self._spilled.start_bundle()
 
     @beam.typehints.no_annotations
-    def process(self, shard: Shard) -> Iterator[tuple[tuple[str, int], State | str]]:
+    def process(self, shard: Shard, job: Job) -> Iterator[tuple[tuple[str, int], State | str]]:
         (name, number), state = shard
-        analyzer = self._job.analyzer(name)
+        analyzer = job.analyzer(name)
         count = analyzer.finer_shards()
         parts = analyzer.split(state, count) if count else None
         for finer, part in _filled(parts) if parts else [(number, state)]:
@@ -155,12 +156,14 @@ def _finish(
         raise OverflowError(f"Analyzer {name!r}: {error}") from error
 
 
-def finish(shards: beam.PCollection, job: Job, label: str) -> beam.PCollection:
+def finish(
+    shards: beam.PCollection, job: beam.pvalue.AsSingleton, temp_dir: str, label: str
+) -> beam.PCollection:
     """Turns states by shard into each analyzer's name and result."""
-    spilled = spill.Spill(job.temp_dir)
+    spilled = spill.Spill(temp_dir)
     return (
         shards
-        | f"{label}/Deal" >> beam.ParDo(_Deal(job, spilled)).with_output_types(SHARD_TYPE)
+        | f"{label}/Deal" >> beam.ParDo(_Deal(spilled), job).with_output_types(SHARD_TYPE)
         | f"{label}/GroupByShard" >> beam.GroupByKey()
         | f"{label}/Merge" >> beam.Map(_prune, job).with_output_types(tuple[str, Any])
         | f"{label}/GroupByAnalyzer" >> beam.GroupByKey()

@@ -14,7 +14,7 @@ _LOCK = threading.RLock()
 
 
 def get(owner: Hashable, key: Hashable, make: Callable[[], T]) -> T:
-    """Returns what `make` built for this key. An owner must be unique to one pipeline."""
+    """Returns what `make` built for this key. An owner must be unique to one run."""
     with _LOCK:
         entries = _CACHE.setdefault(owner, {})
         _CACHE.move_to_end(owner)

@@ -1,6 +1,7 @@
 """Applies a transform_fn to record batches, on the workers."""
 
 import itertools
+import uuid
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -81,23 +82,24 @@ class _Transform(beam.DoFn):
         self._source, self._as_batches = Packed(source), as_batches
         self._passthrough_keys = sorted(source.passthrough_keys)
 
-    def _transformer(self, path: str, metadata: DatasetMetadata) -> _Transformer:
+    def _transformer(self, model: tuple[str, str], metadata: DatasetMetadata) -> _Transformer:
+        path, run = model
+
         def make() -> _Transformer:
-            # A stored path may be written again, so only this step reuses what it loads there.
             program, wiring = process_cache.peek(path, "exported") or _load(path)
             return _Transformer(program, wiring, self._source.get(), metadata.schema)
 
-        return self._source.cached(path, make)
+        return self._source.cached(run, make)
 
     @beam.typehints.no_annotations
     def process(
         self,
         batch: pa.RecordBatch,
-        path: str,
+        model: tuple[str, str],
         metadata: DatasetMetadata,
         element: WindowedValue = beam.DoFn.WindowedValueParam,
     ) -> Iterator[Any]:
-        transformer = self._transformer(path, metadata)
+        transformer = self._transformer(model, metadata)
         for piece, output in self._outputs(transformer, batch):
             common.count("transform_output_rows", output.num_rows)
             columns, constants = passthrough.split(piece, self._passthrough_keys, output)
@@ -183,6 +185,12 @@ def _without(metadata: Any, excluded: Collection[str]) -> DatasetMetadata:
     )
 
 
+@beam.typehints.no_annotations
+def _with_run(path: str) -> tuple[str, str]:
+    """A stored path may be written again, so only one run of a step reuses what it loads there."""
+    return path, uuid.uuid4().hex
+
+
 def transform(
     batches: beam.PCollection,
     source: InputFormat,
@@ -197,6 +205,7 @@ def transform(
             deferred = deferred | "ExcludeOutputs" >> beam.Map(_without, excluded)
         asset_map = getattr(metadata, "asset_map", None)
         metadata = BeamDatasetMetadata(_without(metadata, excluded), deferred, asset_map)
-    side_inputs = beam.pvalue.AsSingleton(path), final_metadata(metadata)
+    model = path | "NameRun" >> beam.Map(_with_run).with_output_types(Any)
+    side_inputs = beam.pvalue.AsSingleton(model), final_metadata(metadata)
     step = beam.ParDo(_Transform(source, as_batches), *side_inputs)
     return batches | "Transform" >> step.with_output_types(Any), metadata

@@ -29,12 +29,14 @@ class Output:
 class FileOutput:
     """A file that an analyzer writes. The result holds its path.
 
-    `stub` is what the user's code finds there until the analyzer has run.
+    `stub` is what the user's code finds there, if it reads the file before the analyzer has run.
+    `other_stub` is another valid file: what changes with it depends on the file.
     """
 
     name: str
     stub: bytes
     filename: str | None = None
+    other_stub: bytes | None = dataclasses.field(default=None, repr=False)
 
 
 def finish_only(default: Any = dataclasses.MISSING) -> Any:

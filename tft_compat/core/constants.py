@@ -11,7 +11,7 @@ def constant_value(tensor: tf.Tensor) -> Any:
     """Returns None if the tensor needs an input, an analyzer's result or any state."""
     if (value := tf.get_static_value(tensor)) is not None:
         return value
-    graph_def = Wiring(tensor.graph.as_graph_def()).prune([tensor.name], (), ())
+    graph_def = Wiring(tensor.graph.as_graph_def()).prune([tensor.name])
     ops = [tensor.graph.get_operation_by_name(node.name) for node in graph_def.node]
     if any(op.type == "Placeholder" or op.op_def.is_stateful for op in ops):
         return None

@@ -57,8 +57,9 @@ class _Graph:
     def __init__(self, trace: Trace) -> None:
         program = trace.program
         self._graph_def = program.graph_def
-        self._tables = {id(r.resource_handle): r for r in getattr(program.root, "resources", ())}
-        self._variables = getattr(program.root, "created_variables", ())
+        handles = (x for x in program.objects if hasattr(x, "resource_handle"))
+        self._tables = {id(table.resource_handle): table for table in handles}
+        self._variables = [x for x in program.objects if isinstance(x, tf.Variable)]
         self.wiring = trace.wiring
         self.order = {name: i for i, name in enumerate(self.wiring.nodes)}
         self.functions = {f.signature.name: f for f in program.graph_def.library.function}

@@ -10,19 +10,29 @@ import tft_compat_v1
 import tft_compat_v2
 from tft_compat_v1 import export as _v1_export
 from tft_compat_v1.loader import asset_names
-from tft_compat_v1.program import write_session
+from tft_compat_v1.nodes import add_constant, make_constant, replace_outputs
+from tft_compat_v1.program import table_initializers, write_session
 from tft_compat_v1.variables import freeze_session as freeze_variables
-from tft_compat_v2 import as_function, inline
-from tft_compat_v2.internals import eager_mode
-from tft_compat_v2.table import Table
+from tft_compat_v2 import as_function, inline, objects
+from tft_compat_v2.hoisting import Hoisted
+from tft_compat_v2.internals import body_as_graph, eager_mode, python_callbacks
+from tft_compat_v2.resources import RESOURCE_OPS
 
 __all__ = [
-    "Table",
+    "RESOURCE_OPS",
+    "Hoisted",
+    "add_constant",
     "as_function",
     "asset_names",
+    "body_as_graph",
     "eager_mode",
     "freeze_variables",
     "inline",
+    "make_constant",
+    "objects",
+    "python_callbacks",
+    "replace_outputs",
+    "table_initializers",
     "write_session",
 ]
 
@@ -38,27 +48,22 @@ V1_SIGNATURE = _v1_export.SIGNATURE
 class Program(Protocol):
     """A traced or loaded preprocessing function."""
 
+    graph_def: GraphDef
     inputs: Features
     outputs: Features
-    # Values that live outside the graph, by the name of the tensor that stands for each.
-    captures: dict[str, tf.Tensor]
     # Nodes that must run once before anything else.
     initializers: list[str]
     # Constants that hold the path of a file, by node name.
     assets: dict[str, str]
+    # Values that live outside the graph, by the name of the tensor that stands for each.
+    captures: dict[str, tf.Tensor]
+    # The trackable objects that own the captures, or that the user wants saved.
+    objects: list[Any]
+    # Whatever else must last as long as the program, such as the callbacks of its graph.
+    keep_alive: object
 
-    @property
-    def root(self) -> Any:
-        """The trackable object that owns the captures, if there are any."""
-
-    @property
-    def graph(self) -> tf.Graph: ...
-
-    @property
-    def graph_def(self) -> GraphDef: ...
-
-    def bind(self, values: Mapping[str, Any], files: Mapping[str, str]) -> "Program":
-        """Replaces stand-ins, by node name. Only for tracers that do not bind by tracing."""
+    def replace(self, **changes: Any) -> "Program":
+        """Returns a copy with other values for some of the above."""
 
     def compile(
         self,
@@ -78,31 +83,25 @@ class Program(Protocol):
 class Tracer(Protocol):
     """One trace of a function."""
 
-    binds_by_tracing: bool
+    # Whether it traces as tf.function does: the user's code can compute eagerly under init_scope,
+    # and an assert runs even if nothing waits for it.
+    is_eager: bool
     graph: tf.Graph
-    # Nodes that depend on others with no edge to show it, such as a table made under init_scope.
-    hidden_reads: dict[str, list[str]]
 
     def trace(
         self, fn: Callable[[dict[str, Any]], dict[str, Any]], specs: Mapping[str, tf.TypeSpec]
     ) -> Program: ...
 
-    def stand_in(self, dtype: tf.DType, shape: tf.TensorShape) -> tf.Tensor:
-        """Returns a tensor in place of a result that is not yet computed."""
-
-    def stand_in_file(self, write_stub: Callable[[], str]) -> tf.Tensor:
-        """Returns a tensor in place of the path of a file that is not yet written."""
-
     def file(self, path: str) -> tf.Tensor:
         """Returns the path of a file that is saved with the model."""
 
-    def expose(self, file: tf.Tensor) -> tf.Tensor:
-        """Returns a file's path in a form that the user's code can read anywhere."""
-
     def table(
-        self, key_dtype: tf.DType, source: Any, fill: Callable[[tf.Tensor, tf.Tensor], Any]
+        self, key_dtype: tf.DType, source: tf.Tensor, fill: Callable[[tf.Tensor, tf.Tensor], Any]
     ) -> tf.Tensor:
         """Returns the handle of a table of int64, which `fill(handle, source)` loads once."""
+
+    def add_initializer(self, op: tf.Operation) -> None:
+        """Has an op of the graph run once, before any batch."""
 
     def once(self, factory: Callable[[], T], name: str | None) -> T:
         """Builds an object outside the batch graph, and saves it with the model."""

@@ -6,11 +6,10 @@ import contextvars
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import tensorflow as tf
 
-from tft_compat.core import files
 from tft_compat.core.analyzer import Analyzer, ExternalAnalyzer, FileOutput
 from tft_compat.core.front_ends import Tracer
 
@@ -40,6 +39,10 @@ class Call:
     inputs: dict[str, str]
     # Nodes that stand in for outputs, by output name.
     stand_ins: dict[str, str] = dataclasses.field(default_factory=dict)
+    # Nodes that hold outputs which were known when the function was traced.
+    constants: list[str] = dataclasses.field(default_factory=list)
+    # Tensors to compute beside the inputs, for the asserts that they wait for.
+    checks: list[str] = dataclasses.field(default_factory=list)
     phase: int = 0
     columns: tuple[str, ...] = ()
 
@@ -70,30 +73,34 @@ class Result:
         if self._values is not None:
             if isinstance(output, FileOutput):
                 return tracer.file(self._values[name])
-            return tf.constant(self._values[name], output.dtype)
+            tensor = tf.constant(self._values[name], output.dtype)
+            self._call.constants.append(tensor.op.name)
+            return tensor
         if isinstance(output, FileOutput):
-            tensor = tracer.stand_in_file(functools.partial(self._write_stub, output))
+            tensor = tf.compat.v1.placeholder(tf.string, [], name="pending")
         else:
-            tensor = tracer.stand_in(output.dtype, tf.TensorShape(output.shape))
+            tensor = tf.compat.v1.placeholder(output.dtype, output.shape, name="pending")
         self._call.stand_ins[name] = tensor.op.name
         return tensor
 
-    def _write_stub(self, output: FileOutput) -> str:
-        path = files.new_path(self._recording.temp_dir, output.filename or "stub")
-        files.write(path, output.stub)
-        return path
-
-    def source(self, name: str) -> Any:
-        """Returns an output in the form from which a table is filled."""
-        if self._values is None or isinstance(self._outputs[name], FileOutput):
-            return self[name]
-        return self._values[name]
-
     def path(self, name: str) -> tf.Tensor:
         """Returns a file's path for the user's own code."""
-        path = self._recording.tracer.expose(self[name])
-        self._recording.exposed.append((path, self))
+        path, output, write_stub = self[name], self._outputs[name], self._recording.write_stub
+        assert isinstance(output, FileOutput)
+        if write_stub is not None and self._values is None:
+            with tf.init_scope():
+                path = tf.constant(write_stub(output))
+        self._recording.exposed.append(Exposed(path, self, self._call.name, output))
         return path
+
+
+class Exposed(NamedTuple):
+    """The path of an analyzer's file, which the user's code was given."""
+
+    path: tf.Tensor
+    result: Result
+    call: str
+    output: FileOutput
 
 
 @dataclasses.dataclass
@@ -111,12 +118,21 @@ class Annotations:
 
 
 class Recording:
-    """The state of one trace, which analyzers and mappers find through `current`."""
+    """The state of one trace, which analyzers and mappers find through `current`.
 
-    def __init__(self, tracer: Tracer, results: Results, temp_dir: str) -> None:
+    Analyzers in `results` give constants, and the others stand-ins. With `write_stub`, the user's
+    code gets a real path even for a file that is not yet written, and can read it eagerly.
+    """
+
+    def __init__(
+        self,
+        tracer: Tracer,
+        results: Results | None = None,
+        write_stub: Callable[[FileOutput], str] | None = None,
+    ) -> None:
         self.tracer = tracer
-        self.results = results
-        self.temp_dir = temp_dir
+        self.results = results or {}
+        self.write_stub = write_stub
         self.inputs: list[Any] = []
         self.calls: dict[str, Call] = {}
         self.annotations = Annotations()
@@ -124,7 +140,7 @@ class Recording:
         self.vocabularies: dict[str, Result] = {}
         # The tensors that each vocabulary was asked of.
         self.sources: dict[str, list[Any]] = {}
-        self.exposed: list[tuple[tf.Tensor, Result]] = []
+        self.exposed: list[Exposed] = []
         self.in_public_call = False
 
     @contextlib.contextmanager
@@ -138,10 +154,6 @@ class Recording:
     def owns(self, tensor: Any) -> bool:
         """Whether a tensor is in the traced graph itself, and not in a function that it calls."""
         return tf.is_symbolic_tensor(tensor) and tensor.graph is self.tracer.graph
-
-    def has_result(self) -> bool:
-        """Whether the analyzer that the present name scope names has run."""
-        return tf.compat.v1.get_default_graph().get_name_scope() in self.results
 
     def analyze(self, analyzer: Analyzer | ExternalAnalyzer, **inputs: Any) -> Result:
         graph = self.tracer.graph

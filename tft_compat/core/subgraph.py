@@ -55,29 +55,18 @@ class Subgraph:
     def can_compute(self, tensors: Iterable[str]) -> bool:
         return self._blocked.isdisjoint(map(node_of, tensors))
 
-    def initializers(self) -> list[str]:
-        """Returns the initializers that can run."""
-        return self._wiring.runnable(self.program.initializers, self._blocked)
-
-    def cut(
-        self, fetches: Sequence[str], supplied: Iterable[str] = ()
-    ) -> tuple[GraphDef, list[str]]:
-        """Returns the graph that computes `fetches`, and the input tensors that it reads.
-
-        The `supplied` tensors will be replaced, so what they are made or filled by is left out.
-        """
-        graph_def = self._wiring.prune(fetches, self._blocked, set(map(node_of, supplied)))
+    def cut(self, fetches: Sequence[str]) -> tuple[GraphDef, list[str]]:
+        """Returns the graph that computes `fetches`, and the input tensors that it reads."""
+        graph_def = self._wiring.prune(fetches, self._blocked)
         present = {node.name for node in graph_def.node}
         parts = (part for name in self._given for part in self.program.inputs[name][1])
         return graph_def, [part for part in parts if node_of(part) in present]
 
     def runner(self, fetches: Sequence[str]) -> "Runner":
         if not self.can_compute(fetches):
-            raise RuntimeError(
-                "An analyzer's input needs a result that is not yet computed. The preprocessing_fn "
-                "must build the same graph each time that it is called."
-            )
-        setup = self.initializers()
+            raise RuntimeError(f"The tensors {fetches} need a feature or result that is not there.")
+        wanted = self._wiring.initializers_for(fetches, self.program.initializers)
+        setup = [name for name in wanted if name not in self._blocked]
         return Runner(self.program, *self.cut([*fetches, *setup]), fetches, setup)
 
 

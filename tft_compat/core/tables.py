@@ -49,7 +49,7 @@ def _from_entries(
     )
 
 
-def file_table(path: Any, dtype: tf.DType, file_format: str, has_scores: bool) -> tf.Tensor:
+def file_table(path: tf.Tensor, dtype: tf.DType, file_format: str, has_scores: bool) -> tf.Tensor:
     """Returns the handle of a table from each token of a vocabulary file to its id."""
     fill: Fill = _from_lines
     if file_format != "text" or has_scores:
@@ -64,7 +64,7 @@ def find(handle: tf.Tensor, keys: tf.Tensor, default: Any = -1) -> tf.Tensor:
     return ids
 
 
-def index_in(known: Any, keys: tf.Tensor) -> tf.Tensor:
+def index_in(known: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
     """Returns the position of each key among the `known` ones, or -1."""
     dtype = keys.dtype
 

@@ -1,20 +1,29 @@
 """Traces a preprocessing_fn, checks what it returns, and orders its analyzers into phases."""
 
 import dataclasses
+import difflib
 import functools
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
-from tft_compat.core.analyzer import FileOutput
-from tft_compat.core.front_ends import GraphDef, Program, Tracer
-from tft_compat.core.recording import Annotations, Call, Recording, Results
+from tft_compat.core import effects
+from tft_compat.core.front_ends import Program
+from tft_compat.core.recording import Annotations, Call, Recording
 from tft_compat.core.subgraph import inputs_needed
 from tft_compat.core.tensors import is_composite, values_of
 from tft_compat.core.wiring import Wiring, node_of
 
 PreprocessingFn = Callable[[dict[str, Any]], Mapping[str, Any]]
+
+_PYTHON_CONTROL_FLOW = """\
+The preprocessing_fn used a tensor as a Python value, as `if`, `while`, `for`, `and`, `or` and \
+`not` do. It is called once, to build a graph, so its tensors have no values yet. Use tf.where to \
+choose for each row, tf.cond to choose for the whole batch, and & | ~ for logic:
+
+    y = tf.where(x > 0, x, tf.zeros_like(x))"""
 
 
 @dataclasses.dataclass
@@ -25,11 +34,15 @@ class Plan:
     annotations: Annotations
     # The tensor that holds each output's values, as the user's function returned it.
     values: dict[str, str]
-    hidden_reads: dict[str, list[str]]
 
     @property
     def phases(self) -> int:
         return max((call.phase + 1 for call in self.calls.values()), default=0)
+
+    def result_nodes(self) -> list[str]:
+        """Returns the nodes that hold the analyzers' results, or stand in for them."""
+        calls = self.calls.values()
+        return [node for call in calls for node in (*call.stand_ins.values(), *call.constants)]
 
 
 @dataclasses.dataclass
@@ -39,49 +52,57 @@ class Trace:
 
     @functools.cached_property
     def wiring(self) -> Wiring:
-        return Wiring(self.program.graph_def, self.program.initializers, self.plan.hidden_reads)
+        return Wiring(self.program.graph_def, self.program.initializers)
 
-    def rewired(self, results: Results) -> "Trace":
-        """Binds results without calling the user's function again."""
-        values: dict[str, Any] = {}
-        files: dict[str, str] = {}
-        for name, result in results.items():
-            call = self.plan.calls[name]
-            for output in call.analyzer.outputs():
-                if output.name in call.stand_ins:
-                    target = files if isinstance(output, FileOutput) else values
-                    target[call.stand_ins[output.name]] = result[output.name]
-        return Trace(self.program.bind(values, files), self.plan)
+    def batched(self) -> set[str]:
+        """Returns the nodes whose values need an input feature."""
+        parts = (part for _, parts in self.program.inputs.values() for part in parts)
+        return self.wiring.descendants(map(node_of, parts))
 
 
-def trace(
-    fn: PreprocessingFn,
-    specs: Mapping[str, tf.TypeSpec],
-    tracer: Tracer,
-    results: Results,
-    temp_dir: str,
-) -> Trace:
-    """Calls `fn`, with constants for the analyzers in `results` and stand-ins for the others."""
-    recording = Recording(tracer, results, temp_dir)
+def trace(fn: PreprocessingFn, specs: Mapping[str, tf.TypeSpec], recording: Recording) -> Trace:
+    """Calls `fn` once."""
     values: dict[str, str] = {}
-    as_written = GraphDef()
 
     def recorded(inputs: dict[str, Any]) -> dict[str, Any]:
         recording.inputs = list(inputs.values())
         with recording.active():
-            outputs = _checked(fn(inputs), recording)
+            outputs = _checked(_call(fn, inputs), recording)
         values.update({name: values_of(value).name for name, value in outputs.items()})
-        # tf.function is about to add control edges, which say nothing of what needs what.
-        as_written.CopyFrom(tracer.graph.as_graph_def())
         return outputs
 
-    program = tracer.trace(recorded, specs)
-    hidden = tracer.hidden_reads
-    plan = Plan(recording.calls, recording.annotations, values, hidden)
-    written = {node.name for node in as_written.node}
-    hidden = {name: sources for name, sources in hidden.items() if name in written}
-    _assign_phases(program, plan, Wiring(as_written, program.initializers, hidden))
-    return Trace(program, plan)
+    program = recording.tracer.trace(recorded, specs)
+    plan = Plan(recording.calls, recording.annotations, values)
+    traced = Trace(program, plan)
+    if recording.tracer.is_eager and effects.order_writes(program, traced.wiring):
+        traced = Trace(program, plan)
+    assign_phases(traced, {})
+    _check_initializers(traced)
+    return traced
+
+
+def _call(fn: PreprocessingFn, inputs: dict[str, Any]) -> Any:
+    names, tensors = sorted(inputs), list(inputs.values())
+    try:
+        return fn(inputs)
+    except tf.errors.OperatorNotAllowedInGraphError as error:
+        raise tf.errors.OperatorNotAllowedInGraphError(_PYTHON_CONTROL_FLOW) from error
+    except KeyError as error:
+        key = error.args[0] if error.args else None
+        if not isinstance(key, str) or key in names or not _arose_near(error, tensors):
+            raise
+        hints = "".join(f" Did you mean {x!r}?" for x in difflib.get_close_matches(key, names, 1))
+        raise KeyError(
+            f"The preprocessing_fn asked for {key!r}, which is not an input feature.{hints} "
+            f"Correct the name, or add it to the metadata, which has: {names!r:.1000}"
+        ) from error
+
+
+def _arose_near(error: Exception, tensors: list[Any]) -> bool:
+    """Whether the code that raised an error had a dict of the input features at hand."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    dicts = [value for value in frame.f_locals.values() if isinstance(value, dict)]
+    return not set(map(id, tensors)).isdisjoint(id(x) for one in dicts for x in one.values())
 
 
 def _checked(outputs: Any, recording: Recording) -> dict[str, Any]:
@@ -104,16 +125,26 @@ def _checked(outputs: Any, recording: Recording) -> dict[str, Any]:
     return checked
 
 
-def _assign_phases(program: Program, plan: Plan, wiring: Wiring) -> None:
-    """Puts each analyzer one phase after the latest one that it depends on."""
-    owners = {node: call for call in plan.calls.values() for node in call.stand_ins.values()}
-    features = {node_of(p): name for name, (_, parts) in program.inputs.items() for p in parts}
+def assign_phases(traced: Trace, waits_for: Mapping[str, list[str]]) -> None:
+    """Puts each analyzer one phase after the latest one that it depends on.
+
+    `waits_for` adds, by name, the analyzers that each depends on with no edge to show it.
+    """
+    calls, inputs = traced.plan.calls, traced.program.inputs
+    owners = {node: call for call in calls.values() for node in call.stand_ins.values()}
+    features = {node_of(p): name for name, (_, parts) in inputs.items() for p in parts}
     # A function can only use a result after asking for it, so the calls are already in order.
-    for call in plan.calls.values():
-        nodes = wiring.ancestors(call.inputs.values(), follow_control=True)
-        call.phase = max((owners[node].phase + 1 for node in nodes if node in owners), default=0)
+    for call in calls.values():
+        nodes = traced.wiring.ancestors(call.inputs.values(), follow_control=True)
+        earlier = [owners[node] for node in nodes if node in owners]
+        earlier += [calls[name] for name in waits_for.get(call.name, ())]
+        call.phase = max((other.phase + 1 for other in earlier), default=0)
         call.columns = tuple(sorted({features[node] for node in nodes if node in features}))
-    if program.initializers and (needed := inputs_needed(program, wiring, program.initializers)):
+
+
+def _check_initializers(traced: Trace) -> None:
+    program = traced.program
+    if needed := inputs_needed(program, traced.wiring, program.initializers):
         raise ValueError(
             f"A table's initializer depends on the input features {needed}. A table is filled "
             "once, so its contents must be constants or analyzers' results."
@@ -125,9 +156,8 @@ def check_outputs(traced: Trace) -> None:
     program, wiring = traced.program, traced.wiring
     if not program.outputs:
         raise ValueError("The preprocessing function returned an empty dict.")
-    batched = wiring.descendants(node_of(p) for _, parts in program.inputs.values() for p in parts)
-    stand_ins = [node for call in traced.plan.calls.values() for node in call.stand_ins.values()]
-    analyzed = wiring.descendants(stand_ins)
+    batched = traced.batched()
+    analyzed = wiring.descendants(traced.plan.result_nodes())
     for name, (spec, parts) in program.outputs.items():
         nodes = set(map(node_of, parts))
         if spec.shape.rank == 0 or (batched.isdisjoint(nodes) and not analyzed.isdisjoint(nodes)):
@@ -135,21 +165,3 @@ def check_outputs(traced: Trace) -> None:
                 f"Output {name!r} has no batch dimension. To repeat a value on every row, "
                 "broadcast it, as in `tf.zeros_like(x) + tft.mean(x)`."
             )
-
-
-def check_same_analyzers(first: Plan, again: Plan) -> None:
-    """Refuses a second trace whose analyzers differ: it would get other analyzers' results."""
-
-    def is_same(name: str) -> bool:
-        before, after = first.calls.get(name), again.calls.get(name)
-        if before is None or after is None or type(before.analyzer) is not type(after.analyzer):
-            return False
-        # One that has run no longer reads the features that only its checks needed.
-        return set(after.columns) <= set(before.columns)
-
-    if changed := sorted(name for name in {*first.calls, *again.calls} if not is_same(name)):
-        raise RuntimeError(
-            f"The order of analyzers in the preprocessing_fn appears to be non-deterministic: "
-            f"{changed[:5]} changed between two calls. Iterate in a fixed order (not over a set), "
-            "or give each analyzer and mapper a unique `name`."
-        )

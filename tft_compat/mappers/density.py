@@ -25,7 +25,7 @@ def estimated_probability_density(
             keys = counts.as_keys(x)
             result = counts.count_keys(keys)
             totals = tf.cast(tf.pad(result["counts"], [[1, 0]]), tf.float64)
-            bins, width = tables.index_in(result.source("keys"), keys) + 1, 1.0
+            bins, width = tables.index_in(result["keys"], keys) + 1, 1.0
         else:
             edges = counts.bin_edges(x, boundaries)
             totals = tf.cast(counts.bin_counts(x, edges), tf.float64)

@@ -51,7 +51,7 @@ def _apply_result(
     if vocabulary.token_dtype == tf.string or not all(map(_INTEGER.fullmatch, vocabulary.reserved)):
         keys = _as_text(keys)
     table = tables.file_table(
-        result.source("file"), keys.dtype, vocabulary.file_format, vocabulary.store_frequency
+        result["file"], keys.dtype, vocabulary.file_format, vocabulary.store_frequency
     )
     ids = _lookup(keys, table, result["size"], default_value, num_oov_buckets)
     return _annotated(with_values(x, ids), result["size"], default_value, num_oov_buckets)
@@ -83,9 +83,9 @@ def apply_vocabulary(
         if lookup_fn is not None:
             ids, size = lookup_fn(x, path)
             return _annotated(ids, size, default_value, num_oov_buckets)
-        for exposed, result in trace.exposed if trace else ():
-            if exposed is path and isinstance(result.analyzer, vocabularies.Vocabulary):
-                return _apply_result(x, result, default_value, num_oov_buckets)
+        for known in trace.exposed if trace else ():
+            if known.path is path and isinstance(known.result.analyzer, vocabularies.Vocabulary):
+                return _apply_result(x, known.result, default_value, num_oov_buckets)
         keys = tables.as_key_type(values_of(x))
         if trace:
             table = tables.file_table(_own_file(trace, path), keys.dtype, file_format, False)
@@ -98,8 +98,9 @@ def apply_vocabulary(
 
 def _own_file(trace: recording.Recording, path: Any) -> tf.Tensor:
     """Makes a file that the user names part of the model. An analyzer's file already is."""
-    if any(path is exposed for exposed, _ in trace.exposed):
-        return path
+    for exposed in trace.exposed:
+        if exposed.path is path:
+            return exposed.result[exposed.output.name]
     if tf.is_symbolic_tensor(path) and path.op.type != "Const":
         return path
     with trace.tracer.graph.as_default():

@@ -1,7 +1,6 @@
 """Python functions inside a transform_fn. The graph holds each as a pickled constant."""
 
 import functools
-import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -9,24 +8,10 @@ import cloudpickle
 import tensorflow as tf
 
 from tft_compat.core import recording
-from tft_compat.core.front_ends import GraphDef
-from tft_compat.core.python_calls import PICKLED_FUNCTION, python_nodes
+from tft_compat.core.python_calls import PICKLED_FUNCTION, Dispatcher
 
-
-@functools.lru_cache(maxsize=256)
-def _unpickled(pickled: bytes) -> Any:
-    return pickle.loads(pickled)
-
-
-def _call(pickled: bytes, *args: Any) -> Any:
-    return _unpickled(pickled)(*args)
-
-
-@functools.cache
-def _dispatcher() -> tf.Operation:
-    """Registers `_call` with TensorFlow, for as long as the returned op lives."""
-    with tf.Graph().as_default():
-        return tf.compat.v1.py_func(_call, [], tf.int64).op
+# For graphs that run where they were built. Each one that is loaded gets its own.
+_dispatcher = functools.cache(Dispatcher)
 
 
 @recording.public_mapper
@@ -43,13 +28,7 @@ def apply_pyfunc(
     with recording.scope(name, "apply_pyfunc"):
         results = (tf.raw_ops.PyFunc if stateful else tf.raw_ops.PyFuncStateless)(
             input=[tf.constant(cloudpickle.dumps(func), name=PICKLED_FUNCTION), *args],
-            token=_dispatcher().get_attr("token"),
+            token=_dispatcher(bool(stateful)).token,
             Tout=list(Tout) if many else [Tout],
         )
     return results if many else results[0]
-
-
-def reconnect(graph_def: GraphDef) -> None:
-    """Points the calls of `apply_pyfunc` in a stored graph at this process."""
-    for node in python_nodes(graph_def):
-        node.attr["token"].s = _dispatcher().get_attr("token")

@@ -13,7 +13,7 @@ from tft_compat.core import front_ends
 from tft_compat.core.python_calls import python_nodes
 from tft_compat.core.subgraph import Subgraph, inputs_needed
 from tft_compat.core.wiring import Wiring, node_of
-from tft_compat.saved import extras, features, hoisting, loading, row_counts
+from tft_compat.saved import extras, features, loading, row_counts
 from tft_compat.saved.snapshot import Snapshot
 from tft_compat.tf_metadata import metadata_io
 
@@ -73,7 +73,9 @@ class LoadedTransform:
         check = functools.partial(self.snapshot.check, f"{tf.saved_model.ASSETS_DIRECTORY}/")
         with tf.init_scope():
             # A model that is exported with this transform inside must track `root`.
-            self.root, self._captures = hoisting.hoist(self.program, self.wiring, check)
+            self.root = front_ends.Hoisted(self.program, check)
+            self.root.start()
+        self._captures = self.root.captures
         self.input_specs = {name: spec for name, (spec, _) in self.program.inputs.items()}
         specs, defaults = self.input_specs.items(), _defaults(model_dir)
         self._readers = {name: features.Reader(name, s, defaults.get(name)) for name, s in specs}
@@ -104,7 +106,7 @@ class LoadedTransform:
                 if subgraph.can_compute(parts)
             }
             fetches = [part for _, parts in outputs.values() for part in parts]
-            graph_def, feeds = subgraph.cut(fetches, self._captures)
+            graph_def, feeds = subgraph.cut(fetches)
             specs = {
                 part: part_spec
                 for spec, parts in inputs.values()

@@ -8,9 +8,8 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tft_compat.core import files, front_ends
-from tft_compat.core.python_calls import calls_pickle, python_nodes
-from tft_compat.py_func.api import reconnect
+from tft_compat.core import files, front_ends, isolation
+from tft_compat.core.python_calls import calls_pickle, python_nodes, reconnect
 from tft_compat.saved import directory, extras, retired_ops, vocabulary_sizes
 
 # A graph may use the ops that these register on import.
@@ -134,17 +133,15 @@ def expected_vocabulary_sizes(model_dir: str) -> vocabulary_sizes.Sizes:
 def _load(model_dir: str, model: saved_model_pb2.SavedModel) -> front_ends.Program:
     _import_op_packages()
     try:
-        return front_ends.load(model_dir, model, _repair)
+        program = front_ends.load(model_dir, model, retired_ops.repair)
     except tf.errors.OpError as error:
         raise ValueError(f"Cannot load the transform_fn in {model_dir}: {error.message}") from error
+    program.keep_alive = program.keep_alive, reconnect(program.graph_def)
+    isolation.rename_functions(program.graph_def)
+    return program
 
 
 def _import_op_packages() -> None:
     for package in _OP_PACKAGES:
         with contextlib.suppress(ImportError):
             importlib.import_module(package)
-
-
-def _repair(graph_def: front_ends.GraphDef) -> None:
-    retired_ops.repair(graph_def)
-    reconnect(graph_def)

@@ -68,7 +68,7 @@ class _Lookups:
             return
         # A user's lookup_fn declares any size that it likes. An object-based model does not show
         # it, so only forms that point to the built-in lookup count there.
-        if self._program.root is None:
+        if not self._program.objects:
             paths = self._files(table, buckets)
         elif buckets or "compute_and_apply" in node.name:
             paths = self._captured_files(table)
@@ -95,7 +95,7 @@ class _Lookups:
         handle = self._program.captures.get(f"{table.name}:0")
         return {
             os.fsdecode(_value(part.asset_path))
-            for resource in getattr(self._program.root, "resources", ())
+            for resource in getattr(self._program.objects[0], "resources", ())
             if resource.resource_handle is handle
             for part in tf.train.TrackableView(resource).descendants()
             if isinstance(part, tf.saved_model.Asset)
