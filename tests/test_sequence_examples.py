@@ -38,12 +38,12 @@ FIELDS = {"clicks": "float_list", "words": "bytes_list", "lengths": "int64_list"
 
 def record(row):
     lists = {
-        key: {"feature": [{field: {"value": step}} for step in row[key]]}
+        key: tf.train.FeatureList(feature=[{field: {"value": step}} for step in row[key]])
         for key, field in FIELDS.items()
         if row[key]
     }
     return tf.train.SequenceExample(
-        context={"feature": {"user": {"int64_list": {"value": [row["user"]]}}}},
+        context={"feature": {"user": tf.train.Feature(int64_list={"value": [row["user"]]})}},
         feature_lists={"feature_list": lists},
     ).SerializeToString()
 
@@ -89,7 +89,7 @@ def test_files_and_dicts_give_the_tensors_that_serving_parses(tmp_path, v1):
     assert sorted(from_dicts | tft_beam.EncodeTransformedDataset()) == records("files")
 
     output = tft.TFTransformOutput(tmp_path)
-    spec = tft.tf_metadata.schema_utils.schema_as_feature_spec(SCHEMA).feature_spec
+    spec = output.raw_feature_spec()
     context, lists, _ = tf.io.parse_sequence_example(
         list(map(record, ROWS)), {"user": spec.pop("user")}, spec
     )

@@ -72,6 +72,11 @@ class BatchReader:
         adapter = tensor_adapter.TensorAdapter(config)
         self.specs: dict[str, tf.TypeSpec] = dict(adapter.OriginalTypeSpecs())
         self._dense = self.dense_columns()
+        self.float_defaults: dict[str, float] = {
+            name: one.dense_tensor.default_value.float_value
+            for name, one in config.tensor_representations.items()
+            if one.dense_tensor.default_value.HasField("float_value")
+        }
 
     def dense_columns(self) -> dict[str, int]:
         """Returns the row length of each column that only dense features read."""
@@ -133,9 +138,8 @@ class BatchReader:
     def arrays(self, batch: pa.RecordBatch, name: str) -> list[np.ndarray]:
         """Returns a feature's arrays in tf.nest's order."""
         arrays = self._unfilled_arrays(batch, name)
-        default = self.config.tensor_representations[name].dense_tensor.default_value
-        if default.HasField("float_value"):
-            return [fill_nan(arrays[0], default.float_value)]
+        if name in self.float_defaults:
+            return [fill_nan(arrays[0], self.float_defaults[name])]
         return arrays
 
     def _unfilled_arrays(self, batch: pa.RecordBatch, name: str) -> list[np.ndarray]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
+import numpy as np
 import tensorflow as tf
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
@@ -15,6 +16,8 @@ from tft_compat.beam.batch_reader import BatchReader
 from tft_compat.beam.context import Context
 from tft_compat.beam.dict_meter import DictMeter
 from tft_compat.beam.io.reader import reread
+from tft_compat.coders.features import Layout
+from tft_compat.coders.flat_batches import FlatBatches, layout_behind
 from tft_compat.coders.instances import InstancesToArrow
 from tft_compat.tf_metadata import schema_utils
 
@@ -73,14 +76,30 @@ class InputFormat:
         """The schema of the input as tf.Examples, or None if those cannot express it."""
         if self._schema is not None:
             return self._schema
-        specs = {}
+        layout, given = layout_behind(self.reader.config), self.reader.config.tensor_representations
+        if layout is not None and FlatBatches(layout).config().tensor_representations == given:
+            return layout.schema
+        # The user has made the config, perhaps from one whose batches have defaults filled in.
+        columns, specs = layout.columns if layout else {}, {}
         try:
-            for name, representation in self.reader.config.tensor_representations.items():
+            for name, representation in given.items():
                 dtype = self.reader.specs[name].dtype
                 kind = schema_pb2.FLOAT if dtype.is_floating else schema_pb2.INT
                 specs[name] = tensor_representation_util.CreateTfExampleParserConfig(
                     representation, schema_pb2.BYTES if dtype == tf.string else kind
                 )
+                column = columns.get(representation.dense_tensor.column_name)
+                if column is not None and column.default is not None:
+                    specs[name] = specs[name]._replace(default_value=column.default)
             return schema_utils.schema_from_feature_spec(specs)
         except (NotImplementedError, ValueError):
             return None
+
+    def float_defaults(self) -> dict[str, Any]:
+        """What takes the place of NaN in each float feature that has a default."""
+        features = [] if self.raw_schema is None else Layout(self.raw_schema).features
+        return self.reader.float_defaults | {
+            feature.name: np.reshape(feature.values.default or (), feature.values.shape or ())
+            for feature in features
+            if feature.values.fills_nan
+        }

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tft_compat.beam import common, process_cache
 from tft_compat.beam.job import Job
-from tft_compat.core import binding, late_shapes
+from tft_compat.core import binding, late_shapes, nan_defaults
 from tft_compat.core.recording import Results
 from tft_compat.core.tracing import Trace
 from tft_compat.saved import extras
@@ -44,7 +44,7 @@ def export(
 
 
 def _with_shapes(job: Job, bound: Trace, results: Results) -> Trace:
-    """Returns the served graph, with the sizes that depend on results."""
+    """Returns the served graph, with the sizes that depend on results and the defaults for NaN."""
     vague = late_shapes.vague_outputs(bound)
     program = late_shapes.with_known_shapes(binding.served(bound), vague)
     shaped = Trace(bound.program.replace(outputs=program.outputs), job.plan)
@@ -52,7 +52,7 @@ def _with_shapes(job: Job, bound: Trace, results: Results) -> Trace:
     if vague and (remaining := late_shapes.vague_dense_outputs(shaped)):
         shapes = job.traced_shapes(results)
         program = late_shapes.with_shapes(program, {k: shapes[k] for k in remaining if k in shapes})
-    return Trace(program, job.plan)
+    return Trace(nan_defaults.with_nan_filled(program, job.input_format.float_defaults()), job.plan)
 
 
 def _count_usage(trace: Trace) -> None:

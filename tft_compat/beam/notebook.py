@@ -26,8 +26,6 @@ class _AnalyzeAndWrite(AnalyzeDataset):
 
     def expand(self, batches: Any) -> Any:
         source = InputFormat(FlatBatches(self._layout).config())
-        # The config has lost the schema's defaults and domains, which serving needs.
-        source.raw_schema = self._layout.schema
         counted = batches | "Progress" >> beam.Map(progress.count_rows, self._progress_key)
         transform_fn = self._analyze(source.passes(counted), source)
         return transform_fn | WriteTransformFn(self._path)

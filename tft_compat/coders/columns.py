@@ -66,10 +66,12 @@ class Column:
         if self.shape is None or self.size == 0:
             return []
         if self.default is None:
-            raise MissingValueError(
+            error = MissingValueError(
                 f"{self.label} has no value. Supply one, give its FixedLenFeature a "
                 "default_value, or make it a VarLenFeature."
             )
+            error.found = "a missing value, for which the feature has no default_value"
+            raise error
         return list(self.default)
 
     def is_missing(self, cell: Any) -> bool:
@@ -77,14 +79,14 @@ class Column:
 
     def flatten(self, cell: Any) -> list[Any]:
         """Checks one row's entry, and returns its values as Python ints, floats or bytes."""
-        if hasattr(cell, "__array__"):
+        if type(cell) is not np.ndarray and hasattr(cell, "__array__"):
             cell = cell.tolist() if np.ma.isMaskedArray(cell) else np.asarray(cell)[()]
         if isinstance(cell, np.ndarray):
             if cell.ndim == 1 if self.shape is None else cell.shape == self.shape:
                 if cell.dtype.kind != self._plain_dtype_kind:
                     cell = values.fit_numpy(self.label, cell, NUMPY_TYPES[self.kind])
                 return self._filled(cell.ravel().tolist())
-            cell = list(cell)
+            cell = list(cell) if cell.ndim else cell[()]
         if not isinstance(cell, SEQUENCES):
             if self.is_missing(cell):
                 return self.absent_values()
@@ -103,6 +105,8 @@ class Column:
         """The inverse of `flatten`: a scalar, an array of the dense shape, or the list."""
         if self.shape is None:
             return items
+        if not self.shape and len(items) == 1 and not self.fills_nan:
+            return items[0]
         self._check_count(items)
         items = self._filled(items)
         if not self.shape:

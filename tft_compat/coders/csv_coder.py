@@ -11,7 +11,7 @@ from tft_compat.coders.columns import Column
 from tft_compat.coders.csv_cells import CellSyntax, check_delimiter
 from tft_compat.coders.errors import DecodeError, EncodeError
 from tft_compat.coders.row_coder import RowCoder
-from tft_compat.coders.values import INT64_MAX, Kind, parse
+from tft_compat.coders.values import INT64_MAX, Kind, parse_number
 
 __all__ = ["CsvCoder", "DecodeError", "EncodeError"]
 
@@ -115,7 +115,9 @@ class CsvCoder(RowCoder):
         if not cell and column.key in self._multivalent and not column.size:
             return None  # A list of one empty string has quotes of its own within the cell.
         texts = self._values.split(cell) if column.key in self._multivalent else [cell]
-        return parse(column.label, column.kind, [text or b"" for text in texts])
+        if column.kind is Kind.BYTES:
+            return [text or b"" for text in texts]
+        return [parse_number(column.label, column.kind, text or b"") for text in texts]
 
 
 def check_column_names(column_names: Sequence[str], keys: Iterable[str]) -> None:

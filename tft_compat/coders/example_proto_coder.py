@@ -129,7 +129,9 @@ class ExampleProtoCoder(RowCoder):
         for feature in self._layout.sequences:
             for key, steps in sequences.split_steps(feature, row).items():
                 field = _LIST_FIELDS[self._layout.columns[key].kind]
-                lists[key] = {"feature": [{field: {"value": step}} for step in steps]}
+                lists[key] = tf.train.FeatureList(
+                    feature=[{field: {"value": one}} for one in steps]
+                )
         example = tf.train.SequenceExample(feature_lists={"feature_list": lists})
         return bytes(example.SerializeToString(deterministic=True))
 

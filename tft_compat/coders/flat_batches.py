@@ -17,6 +17,8 @@ from tft_compat.core import list_arrays, plain_arrays
 
 # In a config's Arrow fields: the default that was filled in, for the cache to notice another.
 DEFAULT_KEY = b"tft_compat.default"
+# In a config's Arrow schema: the schema that it was made from, whose defaults serving needs.
+_SCHEMA_KEY = b"tft_compat.schema"
 
 
 class FlatBatches:
@@ -51,7 +53,8 @@ class FlatBatches:
             else field
             for field in self.arrow_schema
         ]
-        return TensorAdapterConfig(pa.schema(fields), result)
+        source = {_SCHEMA_KEY: self.layout.schema.SerializeToString(deterministic=True)}
+        return TensorAdapterConfig(pa.schema(fields, source), result)
 
     def assemble(self, arrays: Mapping[str, pa.LargeListArray]) -> pa.RecordBatch:
         """Fills in null rows and NaN, and checks how many values the other rows have."""
@@ -61,6 +64,12 @@ class FlatBatches:
         for feature in self.layout.composites:
             feature.check_arrays(arrays)
         return pa.RecordBatch.from_arrays(list(arrays.values()), schema=self.arrow_schema)
+
+
+def layout_behind(config: TensorAdapterConfig) -> Layout | None:
+    """Returns the features of the `FlatBatches` whose Arrow schema a config has, if any."""
+    serialized = (config.arrow_schema.metadata or {}).get(_SCHEMA_KEY)
+    return None if serialized is None else Layout(schema_pb2.Schema.FromString(serialized))
 
 
 def flat_columns(batch: pa.RecordBatch, layout: Layout) -> dict[str, pa.Array]:

@@ -76,6 +76,9 @@ def list_array(column: Column, cells: list[Any]) -> pa.LargeListArray:
 def _convert_in_bulk(column: Column, cells: list[Any]) -> pa.LargeListArray | None:
     """Converts the usual forms of a column without looking at each cell in Python."""
     types, plain_types = set(map(type, cells)), PLAIN_TYPES[column.kind]
+    if column.shape == () and column.default is not None and type(None) in types:
+        cells = [column.default[0] if cell is None else cell for cell in cells]
+        types.remove(type(None))
     if not column.shape and types <= plain_types:
         flat = _flat_array(cells, column.kind)
         # In place of a list, NaN is no value at all.

@@ -10,7 +10,6 @@ import enum
 import numbers
 import re
 import uuid
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -42,21 +41,21 @@ PLAIN_TYPES: dict[Kind, set[type]] = {
 }
 _EXPECTED = {Kind.BYTES: "text or bytes", Kind.FLOAT: "a number", Kind.INT: "an int64 integer"}
 _FLOATS = (float, np.floating)
-_REALS = (numbers.Real, decimal.Decimal, np.bool_)
+_REALS = (int, float, numbers.Real, decimal.Decimal, np.bool_)
 # By name, since pandas is optional.
 _MISSING_TYPE_NAMES = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
 _WHOLE_TEXT = re.compile(rb"\s*([-+]?\d+)\.0*\s*")
 
 
 def is_nan(value: Any) -> bool:
-    if isinstance(value, decimal.Decimal):
-        return value.is_nan()
-    return isinstance(value, _FLOATS) and bool(value != value)
+    if isinstance(value, _FLOATS):
+        return bool(value != value)
+    return isinstance(value, decimal.Decimal) and value.is_nan()
 
 
 def is_missing(value: Any) -> bool:
     """Whether a value is None, NaN, or pandas' or NumPy's own mark for a missing one."""
-    return type(value).__name__ in _MISSING_TYPE_NAMES or is_nan(value)
+    return value is None or type(value).__name__ in _MISSING_TYPE_NAMES or is_nan(value)
 
 
 def fill_nan(rows: np.ndarray, default: Any) -> np.ndarray:
@@ -67,6 +66,8 @@ def fill_nan(rows: np.ndarray, default: Any) -> np.ndarray:
 
 def fit(label: str, kind: Kind, value: Any) -> Any:
     """Returns a value as bytes, a float or an int, or raises an error that starts with `label`."""
+    if type(value) is float and kind is Kind.FLOAT:
+        return value
     if hasattr(value, "__array__") and not is_missing(value):
         value = np.asarray(value)[()]
     try:
@@ -87,6 +88,8 @@ def fit(label: str, kind: Kind, value: Any) -> Any:
 
 
 def _integer(label: str, number: Any) -> int:
+    if type(number) is int and INT64_MIN <= number <= INT64_MAX:
+        return number
     if is_nan(number) or (whole := int(number)) != number:
         raise _refusal(label, Kind.INT, number)
     if not INT64_MIN <= whole <= INT64_MAX:
@@ -211,30 +214,22 @@ def fit_tensor(label: str, tensor: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         return tf.cast(tensor, dtype)
 
 
-def parse(label: str, kind: Kind, texts: Sequence[bytes]) -> list[Any]:
-    """Reads values from a place that has only text, such as a CSV cell or a folder's name."""
-    return list(texts) if kind is Kind.BYTES else [_number(label, kind, text) for text in texts]
-
-
-def _number(label: str, kind: Kind, text: bytes) -> int | float:
+def parse_number(label: str, kind: Kind, text: bytes) -> int | float:
+    """Reads a number from a place that has only text, such as a CSV cell or a folder's name."""
     try:
-        return _plain_number(kind, text)
+        if b"_" not in text:  # Python alone reads 1_000.
+            if kind is Kind.FLOAT:
+                return float(text)
+            whole = b"." in text and _WHOLE_TEXT.fullmatch(text)
+            number = int(whole[1] if whole else text)
+            if INT64_MIN <= number <= INT64_MAX:
+                return number
     except ValueError:
-        given = text.decode(errors="replace")
+        pass
+    given = text.decode(errors="replace")
     tidy = given.strip().replace("\N{MINUS SIGN}", "-")
-    try:
-        return _plain_number(kind, BOOLEAN_WORDS.get(tidy.lower(), tidy).encode())
-    except ValueError:
-        raise DecodeError(expectation(label, kind, show(given))) from None
-
-
-def _plain_number(kind: Kind, text: bytes) -> int | float:
-    if b"_" in text:  # Python alone reads 1_000.
-        raise ValueError
-    if kind is Kind.FLOAT:
-        return float(text)
-    whole = b"." in text and _WHOLE_TEXT.fullmatch(text)
-    number = int(whole[1] if whole else text)
-    if not INT64_MIN <= number <= INT64_MAX:
-        raise ValueError
-    return number
+    tidy = BOOLEAN_WORDS.get(tidy.lower(), tidy)
+    if tidy != given:
+        with contextlib.suppress(DecodeError):
+            return parse_number(label, kind, tidy.encode())
+    raise DecodeError(expectation(label, kind, show(given)))

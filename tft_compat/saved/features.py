@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tft_compat.coders import values
+from tft_compat.coders.columns import SEQUENCES, Column
 from tft_compat.core.tensors import values_of, with_values
 
 _TENSORS = (tf.Tensor, tf.SparseTensor, tf.RaggedTensor)
@@ -65,22 +66,25 @@ class Reader:
         self._row = (
             tuple(shape.as_list()[1:]) if is_plain and shape[1:].is_fully_defined() else None
         )
-        self._default = None
-        if default is not None and self._row is not None:
-            self._default = np.array(default, object).reshape(self._row)
+        self._default = default
+        self._kind = values.kind_of(spec.dtype.as_numpy_dtype)
+        self._column = Column(name, name, self._kind, self._row)
 
     def __call__(self, value: Any) -> tuple[list[tf.Tensor], int | None]:
         """Also returns the number of rows, if a dense tensor's shape tells it."""
         # Serving passes here for each feature of each request, and TypeSpecs are slow to compare.
         if isinstance(value, tf.Tensor) and value.dtype is self._dtype:
-            shape = value.shape
-            if shape.rank and tuple((sizes := shape.as_list())[1:]) == self._row:
+            try:
+                sizes = value.shape.as_list()
+            except ValueError:  # Its rank is unknown.
+                sizes = []
+            if sizes and tuple(sizes[1:]) == self._row:
                 return [value], sizes[0]
         if isinstance(value, tf.compat.v1.SparseTensorValue):
             value = tf.SparseTensor.from_value(value)
         try:
             tensor = value if isinstance(value, _TENSORS) else self._converted(value)
-            given, spec = tf.type_spec_from_value(tensor), self._spec
+            given, spec = tensor, self._spec
             tensor = self._cast(self._reshaped(tensor))
         except _REFUSALS as error:
             found = getattr(error, "found", "")
@@ -95,7 +99,7 @@ class Reader:
             or not actual.shape.is_compatible_with(spec.shape)
             or len(parts) != self._part_count
         ):
-            raise self._mismatch(_described(given))
+            raise self._mismatch(_described(tf.type_spec_from_value(given)))
         if isinstance(spec, tf.TensorSpec) and not actual.shape.is_subtype_of(spec.shape):
             # Otherwise a wrong shape could broadcast, and give wrong numbers.
             return [tf.ensure_shape(tensor, spec.shape)], None
@@ -126,23 +130,23 @@ class Reader:
         if source == self._dtype or not is_full or not _is_number(self._dtype):
             return value
         flat = values_of(value)
-        if self._dtype.is_integer and source.is_floating and self._has_one_default:
-            assert self._default is not None
+        if self._dtype.is_integer and source.is_floating and self._default and self._is_single:
             gaps = tf.math.is_nan(flat)
-            present = values.fit_tensor(self._label, tf.where(gaps, 0.0, flat), self._dtype)
-            return tf.where(gaps, tf.constant(self._default.item(), self._dtype), present)
+            present = tf.where(gaps, tf.zeros_like(flat), flat)
+            default = tf.constant(self._default[0], self._dtype)
+            return tf.where(gaps, default, values.fit_tensor(self._label, present, self._dtype))
         return with_values(value, values.fit_tensor(self._label, flat, self._dtype))
 
     @property
-    def _has_one_default(self) -> bool:
-        return self._default is not None and self._default.size == 1
+    def _is_single(self) -> bool:
+        return self._column.size == 1
 
     def _converted(self, value: Any) -> Any:
         if tf.is_tensor(value):
             return tf.convert_to_tensor(value)
         spec, rows = self._spec, _unwrapped(value)
         if isinstance(spec, tf.TensorSpec):
-            return self._tensor(self._filled(rows))
+            return self._tensor(self._dense(rows))
         if not isinstance(rows, list | tuple | np.ndarray):
             raise TypeError
         rows = [[] if values.is_missing(row) else row for row in rows]
@@ -153,27 +157,28 @@ class Reader:
             self._tensor(ragged.flat_values), ragged.nested_row_splits, validate=False
         )
 
-    def _filled(self, rows: Any) -> np.ndarray:
-        """Puts the default in missing rows. NaN in a float feature is left to the stored graph."""
-        is_float = self._dtype.is_floating
+    def _dense(self, rows: Any) -> np.ndarray:
+        """Returns the rows as one array, with the default in those that are missing."""
         if isinstance(rows, np.ndarray):
-            is_whole = rows.dtype != object and (is_float or rows.dtype.kind != "f")
-            if is_whole or self._default is None or not rows.ndim:
+            fills_nan = self._default is not None and not self._dtype.is_floating
+            if not rows.ndim or rows.dtype.kind not in ("Of" if fills_nan else "O"):
                 return rows
-        if self._default is None or not isinstance(rows, list | tuple | np.ndarray):
+        is_known = self._row is not None and (self._dtype == tf.string or _is_number(self._dtype))
+        if not is_known or not isinstance(rows, (*SEQUENCES, np.ndarray)):
             return np.asarray(rows, object)
-        if not self._has_one_default:
-            filler = self._default.tolist()
-            return np.asarray([filler if values.is_missing(row) else row for row in rows], object)
-        # A row is one value or a list of one, and the rows that are there show which.
-        present: Any = next((row for row in rows if not values.is_missing(row)), None)
-        filler = self._default.reshape(np.shape(present)).tolist()
-        cells = np.array([filler if self._lacks(row) else row for row in rows], object)
-        cells.flat[[i for i, cell in enumerate(cells.flat) if self._lacks(cell)]] = filler
-        return cells
+        if self._is_single and set(map(type, rows)) <= values.PLAIN_TYPES[self._kind]:
+            items = list(rows)
+        else:
+            items = [item for row in rows for item in self._items(row)]
+        return np.array(items, object).reshape(len(rows), *self._row or ())
 
-    def _lacks(self, cell: Any) -> bool:
-        return values.is_missing(cell) and not (self._dtype.is_floating and values.is_nan(cell))
+    def _items(self, row: Any) -> Any:
+        """Reads a row as a dict's entry. NaN in a float feature is left to the stored graph."""
+        if self._row == () and isinstance(row, (*SEQUENCES, np.ndarray)) and np.shape(row) == (1,):
+            row = row[0]
+        if self._default is not None and self._column.is_missing(row):
+            return self._default
+        return self._column.flatten(row)
 
     def _tensor(self, array: np.ndarray) -> tf.Tensor:
         dtype = self._dtype

@@ -129,7 +129,9 @@ def _partition_value(path: str, column: Column, text: bytes | None) -> pa.Scalar
     # Older releases of DuckDB write NULL, which for text is a value like any other.
     if text is None or (text == b"NULL" and column.kind is not values.Kind.BYTES):
         return pa.scalar(None, values.ARROW_TYPES[column.kind])
-    return pa.scalar(values.parse(f"{path}: {column.label}", column.kind, [text])[0])
+    if column.kind is values.Kind.BYTES:
+        return pa.scalar(text)
+    return pa.scalar(values.parse_number(f"{path}: {column.label}", column.kind, text))
 
 
 @contextlib.contextmanager
