@@ -7,6 +7,7 @@ every STRIDE-th step of each writer, and runs RACES races of each. It prints how
 """
 
 import collections
+import functools
 import itertools
 import json
 import logging
@@ -101,8 +102,10 @@ def start(writer, version, folder, fault=lambda: None):
     if child := os.fork():
         return child
     try:
-        fault()
+        afterwards = fault()
         pipeline.run()
+        if afterwards:
+            afterwards()
         os._exit(0)
     finally:
         traceback.print_exc()
@@ -115,6 +118,28 @@ def ending(child):
     if os.WIFSTOPPED(status):
         return "stopped"
     return {0: "done", -signal.SIGKILL: "killed"}[os.waitstatus_to_exitcode(status)]
+
+
+def fork_before_commit(signals, note):
+    """Runs a twin up to its first signal, then this process to its end, and then the twin."""
+    twins = []
+
+    def watch(event, arguments):
+        if event == "os.listdir" and ".committing" in str(arguments[0]) and not twins:
+            twins.append(os.fork())
+            if not twins[0]:
+                signal_at(signals)
+            elif ending(twins[0]) == "done":
+                files.write(note, b"")
+                os._exit(0)
+
+    def resume():
+        if twins[0]:
+            os.kill(twins[0], signal.SIGCONT)
+            ending(twins[0])
+
+    sys.addaudithook(watch)
+    return resume
 
 
 class Trials:
@@ -178,6 +203,18 @@ class Trials:
                 ending(slow)
                 self.check_whole(folder, [1, other])
 
+    def finish_twice(self):
+        """The last step of one job runs twice, on the same files of the same bundles."""
+        for step in itertools.count(0, STRIDE):
+            for later in (1, 3, 10_000):
+                folder = self.new_folder("twins")
+                signals = {step: signal.SIGSTOP, step + later: signal.SIGKILL}
+                fault = functools.partial(fork_before_commit, signals, f"{folder}/in time")
+                assert ending(start(self.writer, 1, folder, fault)) == "done"
+                if files.is_file(f"{folder}/in time"):
+                    return
+                self.check_whole(folder, [1])
+
     def race(self):
         def jitter():
             random.seed()
@@ -199,4 +236,6 @@ for writer in (TransformFn(), Metadata(), Shards()):
     runs.kill()
     runs.overtake()
     runs.race()
+if files.is_local(TARGET):
+    runs.finish_twice()
 print(json.dumps(trials))

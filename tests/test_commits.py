@@ -3,6 +3,7 @@
 `STRIDE=1 RACES=300 pytest -s tests/test_commits.py` takes every step, and runs 300 races.
 """
 
+import concurrent.futures
 import hashlib
 import json
 import os
@@ -10,9 +11,11 @@ import pathlib
 import shutil
 import subprocess
 import sys
+import threading
 
 import apache_beam as beam
 import pytest
+from file_steps import gates, pass_gate
 from pipelines import FLOAT, TEXT, rows_of, run
 from test_faults import contents, vocabulary_fn
 
@@ -61,6 +64,30 @@ def test_only_the_earlier_models_files_are_replaced(sources, tmp_path):
     found = contents(tmp_path)
     assert [found.pop(pathlib.Path("transform_fn", name)) for name in mine] == [b"mine"] * 3
     assert found == contents(sources / "2")
+
+
+def test_nothing_is_removed_through_a_link(sources, tmp_path):
+    (shared := tmp_path / "shared").mkdir()
+    (shared / "mine").write_text("mine")
+    for link in ("transform_fn/assets/shared", ".pending_transform_fn/replaced"):
+        (tmp_path / "out" / link).parent.mkdir(parents=True)
+        (tmp_path / "out" / link).symlink_to(shared)
+    copy(sources / "0", tmp_path / "out")
+    assert os.listdir(shared) == ["mine"]
+
+
+def test_many_writers_at_once_all_succeed(sources, tmp_path):
+    pipelines = [beam.Pipeline("FnApiRunner", argv=[]) for _ in range(8)]
+    for number, p in enumerate(pipelines):
+        model, metadata = p | tft_beam.ReadTransformFn(sources / str(number % 3))
+        _ = (model | beam.Map(pass_gate), metadata) | tft_beam.WriteTransformFn(tmp_path)
+    gates.append(threading.Barrier(len(pipelines)))
+    try:
+        with concurrent.futures.ThreadPoolExecutor(len(pipelines)) as pool:
+            list(pool.map(beam.Pipeline.run, pipelines))
+    finally:
+        gates.clear()
+    assert contents(tmp_path) in [contents(sources / version) for version in "012"]
 
 
 def test_the_output_of_any_release_is_replaced_whole(sources, tmp_path):

@@ -46,15 +46,14 @@ def _collect(element: Any, key: str) -> None:
     _LISTS[key].append(element)
 
 
-def private_pipeline() -> beam.Pipeline:
+def _private_pipeline() -> beam.Pipeline:
     """Returns a pipeline on the embedded runner, which uses the caller's file-system options."""
-    # Beam's default would parse sys.argv, and try to download another runner.
-    options = PipelineOptions([])
     # A new Pipeline makes its options those of all file systems in the process.
     with _OPTIONS_LOCK:
         callers = FileSystems._pipeline_options
-        pipeline = beam.Pipeline("FnApiRunner", options)
-        if FileSystems._pipeline_options is options:
+        # Beam's defaults would parse sys.argv, and try to download another runner.
+        pipeline = beam.Pipeline("FnApiRunner", PipelineOptions([]))
+        if FileSystems._pipeline_options is pipeline._options:
             FileSystems.set_options(callers)
     return pipeline
 
@@ -101,7 +100,7 @@ class EmbeddableTransform(beam.PTransform):
         return pipeline.apply(self, map_data(left, deferred), label)
 
     def _run_embedded(self, left: Any, label: str | None) -> Any:
-        pipeline = self.pipeline = private_pipeline()
+        pipeline = self.pipeline = _private_pipeline()
         keys: list[str] = []
 
         def register(items: list[Any]) -> str:

@@ -18,7 +18,7 @@ _PIECES = ("", directory.TRANSFORM_FN, directory.TRANSFORMED_METADATA, directory
 def check_apart(old: str, new: str) -> None:
     """Refuses a target whose writing could change the source, also by way of links."""
     sources, targets = (
-        [pathlib.Path(os.path.realpath(os.path.join(root, piece))) for piece in _PIECES]
+        [pathlib.PurePath(files.real_path(os.path.join(root, piece))) for piece in _PIECES]
         for root in (old, new)
     )
     if any(a.is_relative_to(b) or b.is_relative_to(a) for a in sources for b in targets):

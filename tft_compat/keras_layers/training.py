@@ -39,7 +39,7 @@ def dataset(
     if batch_size < 1:
         raise ValueError(f"batch_size must be positive. Got: {batch_size}")
     inputs = list(without(feature_spec, () if label is None else label))
-    paths = [local_copies.for_tensorflow(file.path) for file in shards.whole_files(patterns)]
+    paths = list(dict.fromkeys(file.path for file in shards.whole_files(patterns)))
     compressions = ["GZIP" if path.endswith(".gz") else "" for path in paths]
     sources = tf.data.Dataset.from_tensor_slices((paths, compressions))
 
@@ -55,9 +55,10 @@ def dataset(
         labels = parsed[label] if isinstance(label, str) else {name: parsed[name] for name in label}
         return {name: parsed[name] for name in inputs}, labels
 
+    read_any = local_copies.file_reader(paths, read)
     if shuffle_buffer:
-        records = sources.shuffle(len(paths), seed).interleave(read, cycle_length=16)
+        records = sources.shuffle(len(paths), seed).interleave(read_any, cycle_length=16)
         records = records.shuffle(shuffle_buffer, seed)
     else:
-        records = sources.flat_map(read)
+        records = sources.flat_map(read_any)
     return records.batch(batch_size).map(parse, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)

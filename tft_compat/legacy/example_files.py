@@ -45,16 +45,13 @@ def batch_reader(
     if unknown := sorted(tuning.keys() - _IGNORED):
         raise TypeError(f"Unknown options for reading: {unknown}")
     patterns = files.as_list(file_pattern)
-    # An Estimator calls its input function anew for each evaluation.
-    readable = functools.cache(lambda file: local_copies.for_tensorflow(file.path))
 
     def read() -> tuple[Any, tf.Tensor]:
         try:
-            found = shards.whole_files(patterns)
+            paths = [file.path for file in shards.whole_files(patterns)]
         except FileNotFoundError as error:
             raise ValueError(f"{error}.") from None
-        paths = list(map(readable, found))
-        open_file = _dataset_maker(reader)
+        open_file = local_copies.file_reader(paths, _dataset_maker(reader))
         data = tf.data.Dataset.from_tensor_slices(paths)
         if randomize_input:
             data = data.shuffle(len(paths))

@@ -30,7 +30,7 @@ def publish(root: str, model_dir: str, metadata: Any, asset_map: Mapping[str, st
     """Leaves any other files in `root`, and in the model's folder there, as they are."""
     present = directory.locate(root)
     targets = os.path.join(root, TRANSFORM_FN), present.model
-    if os.path.realpath(model_dir) in map(os.path.realpath, targets):
+    if files.real_path(model_dir) in map(files.real_path, targets):
         raise ValueError(
             f"Cannot write a transform_fn to {root}, the directory that it was read from."
         )
@@ -61,7 +61,8 @@ def _contents(
         f"{TRANSFORM_FN}/{name}": commit.Copy(file.path) for name, file in model.items()
     }
     schema = schema_checksums.stamped(metadata_io.schema_text(metadata), Origin.TRANSFORM_FN)
-    for name, data in metadata_folder.contents(schema, asset_map).items():
+    metadata_files = {metadata_folder.SCHEMA_FILE: schema, **metadata_folder.map_file(asset_map)}
+    for name, data in metadata_files.items():
         contents[f"{TRANSFORMED_METADATA}/{name}"] = data
     digests = {manifest.SCHEMA: hashlib.sha256(schema).hexdigest()}
     if raw := model.get(manifest.RAW_SCHEMA_FILE):
@@ -88,11 +89,21 @@ def _earlier_files(root: str) -> list[str]:
         extra = manifest.NAME, manifest.RAW_SCHEMA_FILE, extras.STATISTICS
         return name in extra or _TENSORFLOW_FILES.fullmatch(name) is not None
 
-    pending = files.walk(os.path.join(root, directory.OLD_PENDING))
+    pending = _files_within(os.path.join(root, directory.OLD_PENDING))
     return [
-        *(f"{TRANSFORM_FN}/{name}" for name in files.walk(model_dir) if is_ours(name)),
+        *(f"{TRANSFORM_FN}/{name}" for name in _files_within(model_dir) if is_ours(name)),
         *(f"{TRANSFORMED_METADATA}/{name}" for name in metadata_folder.FILES),
         *(f"{directory.OLD_PENDING}/{name}" for name in pending),
+    ]
+
+
+def _files_within(folder: str) -> list[str]:
+    """Returns the relative names of a folder's files, but for those that a link leads out to."""
+    inside = os.path.join(files.real_path(folder), "")
+    return [
+        name
+        for name, file in files.walk(folder).items()
+        if os.path.join(files.real_path(os.path.dirname(file.path)), "").startswith(inside)
     ]
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
 from tft_compat.storage import partial_files
-from tft_compat.storage.stores import scheme_of, store_for
+from tft_compat.storage.stores import local, scheme_of, store_for
 from tft_compat.storage.stores.contract import FileInfo as FileInfo
 
 Path = str | os.PathLike[str]
@@ -24,6 +24,11 @@ BLOCK_SIZE = 4 << 20
 
 def is_local(path: str) -> bool:
     return scheme_of(path) == "file"
+
+
+def real_path(path: str) -> str:
+    """Returns a path that is the same for any two names of one file."""
+    return os.path.realpath(local.plain(path)) if is_local(path) else path.rstrip("/")
 
 
 def check_usable(path: str) -> None:

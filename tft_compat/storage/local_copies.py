@@ -6,7 +6,9 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+
+import tensorflow as tf
 
 from tft_compat.storage import files
 from tft_compat.storage.stores import local, scheme_of, tensorflow_files
@@ -20,8 +22,7 @@ def fetch(path: str) -> str:
         return local.plain(path)
     folder = tempfile.mkdtemp(prefix=_PREFIX)
     atexit.register(remove_own, folder, os.getpid())
-    # The whole remote path is in the local one, so that an error shows where the file is from.
-    copy = files.inside(folder, re.sub(":?/+", "/", path).rstrip("/"))
+    copy = _mirrored(folder, path)
     _copy(path, copy)
     return copy
 
@@ -35,6 +36,32 @@ def is_readable_by_tensorflow(path: str) -> bool:
 def for_tensorflow(path: str) -> str:
     """As `fetch`, but keeps a path that TensorFlow reads itself, and so other machines can too."""
     return path if is_readable_by_tensorflow(path) else fetch(path)
+
+
+def file_reader(
+    paths: Iterable[str], read: Callable[..., tf.data.Dataset]
+) -> Callable[..., tf.data.Dataset]:
+    """Makes `read(path, ...)`, which takes one of `paths` as a tensor, work on any store.
+
+    A file that TensorFlow cannot read has a local copy for just as long as it is being read.
+    """
+    if all(map(is_readable_by_tensorflow, paths)):
+        return read
+
+    @tf.autograph.experimental.do_not_convert
+    def read_copy(path: tf.Tensor, *more: tf.Tensor) -> tf.data.Dataset:
+        one_path = tf.TensorSpec([], tf.string)
+        copy = tf.data.Dataset.from_generator(_borrowed, args=[path], output_signature=one_path)
+        return copy.flat_map(tf.autograph.experimental.do_not_convert(lambda x: read(x, *more)))
+
+    return read_copy
+
+
+def _borrowed(path: bytes) -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix=_PREFIX) as folder:
+        copy = _mirrored(folder, os.fsdecode(path))
+        files.copy(os.fsdecode(path), copy)
+        yield copy
 
 
 @contextlib.contextmanager
@@ -54,6 +81,11 @@ def remove_own(folder: str, owner: int) -> None:
     """Removes a temporary folder in the process that made it. A forked child shares it."""
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _mirrored(folder: str, path: str) -> str:
+    """The whole remote path is in the local one, so that an error shows where a file is from."""
+    return files.inside(folder, re.sub(":?/+", "/", path).strip("/"))
 
 
 def _copy(source: str, target: str) -> None:

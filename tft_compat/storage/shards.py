@@ -30,11 +30,11 @@ class _Shard(NamedTuple):
 def whole_files(
     file_patterns: files.Patterns, match: Callable[[str], list[FileInfo]] = patterns.match
 ) -> list[FileInfo]:
-    """Returns each pattern's files in turn, each once, having checked their sets."""
+    """Returns each pattern's files in turn, having checked their sets."""
     listed = files.as_list(file_patterns)
     if not listed:
         raise ValueError("file_pattern is an empty list.")
-    found: dict[str, FileInfo] = {}
+    found: list[FileInfo] = []
     named: dict[str, FileInfo] = {}
     for pattern in listed:
         matches = match(pattern)
@@ -44,9 +44,9 @@ def whole_files(
             named[pattern] = matches[0]
         else:
             check(pattern, matches)
-        found |= {file.path: file for file in matches}
+        found += matches
     _check_named(list(named.values()))
-    return list(found.values())
+    return found
 
 
 def check(pattern: str, matches: Sequence[FileInfo]) -> None:

@@ -16,28 +16,38 @@ _MAP_SHAPE = {str: str}
 
 
 def read_asset_map(folder: str) -> dict[str, str]:
-    return commit.read(folder, LABEL, _asset_map_in)
+    def read(current: str) -> dict[str, str]:
+        path = os.path.join(current, ASSET_MAP)
+        if (waiting := _waiting_map(current)) is not None:
+            return waiting
+        return documents.read(path, _MAP_SHAPE) if files.is_file(path) else {}
+
+    return commit.read(folder, LABEL, read)
 
 
-def _asset_map_in(folder: str) -> dict[str, str]:
-    schema, path, waiting = (os.path.join(folder, name) for name in FILES)
-    if files.is_file(waiting) and files.is_file(schema):
-        document = documents.read(waiting, {"schema_sha256": str, "asset_map": _MAP_SHAPE})
-        if document["schema_sha256"] == files.sha256(schema):
-            return dict(document["asset_map"])
-    return documents.read(path, _MAP_SHAPE) if files.is_file(path) else {}
-
-
-def contents(schema: bytes, asset_map: Mapping[str, str] | None) -> dict[str, bytes]:
-    """Returns the folder's files by name."""
-    if not asset_map:
-        return {SCHEMA_FILE: schema}
-    return {SCHEMA_FILE: schema, ASSET_MAP: json.dumps(dict(asset_map)).encode()}
+def map_file(asset_map: Mapping[str, str] | None) -> dict[str, bytes]:
+    """Returns the asset map's file by name, or nothing for an empty map."""
+    return {ASSET_MAP: json.dumps(dict(asset_map)).encode()} if asset_map else {}
 
 
 def write(folder: str, schema: bytes, asset_map: Mapping[str, str] | None) -> None:
     """A bare schema, whose `asset_map` is None, says nothing of the files: their map stays."""
-    if asset_map is None:
-        asset_map = read_asset_map(folder)
-    commit.commit(folder, LABEL, contents(schema, asset_map), replaces=lambda: FILES)
+    is_bare = asset_map is None
+    beside = commit.read(folder, LABEL, _present_map_file) if is_bare else map_file(asset_map)
+    commit.commit(folder, LABEL, {SCHEMA_FILE: schema, **beside}, replaces=lambda: FILES)
     files.remove_leftovers(folder, FILES.__contains__)
+
+
+def _present_map_file(folder: str) -> dict[str, bytes]:
+    if (waiting := _waiting_map(folder)) is not None:
+        return map_file(waiting)
+    path = os.path.join(folder, ASSET_MAP)
+    return {ASSET_MAP: files.read(path)} if files.is_file(path) else {}
+
+
+def _waiting_map(folder: str) -> dict[str, str] | None:
+    schema, path = os.path.join(folder, SCHEMA_FILE), os.path.join(folder, _WAITING)
+    if not (files.is_file(path) and files.is_file(schema)):
+        return None
+    waiting = documents.read(path, {"schema_sha256": str, "asset_map": _MAP_SHAPE})
+    return waiting["asset_map"] if waiting["schema_sha256"] == files.sha256(schema) else None

@@ -89,7 +89,7 @@ class Reader(beam.PTransform):
 
     def files(self) -> list[FileInfo]:
         """Lists the files, and refuses a set of shards that is mixed or incomplete."""
-        return sorted(shards.whole_files(self._patterns, self._match))
+        return sorted({x.path: x for x in shards.whole_files(self._patterns, self._match)}.values())
 
     def _match(self, pattern: str) -> list[FileInfo]:
         return patterns.match(pattern)

@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import gzip
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -90,10 +90,6 @@ def _block_at(path: str, start: int, size: int) -> bytes:
     if len(block) != size:
         raise DecodeError(f"{path} changed while it was being read")
     return block
-
-
-def open_raw(path: str) -> IO[bytes]:
-    return files.open_file(path)
 
 
 def is_gzip(path: str) -> bool:

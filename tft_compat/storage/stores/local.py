@@ -1,6 +1,8 @@
 """This machine's file system."""
 
 import contextlib
+import errno
+import functools
 import os
 import pathlib
 import shutil
@@ -25,8 +27,10 @@ class LocalStore(Store):
     def info(self, path: str) -> FileInfo | None:
         try:
             status = os.stat(plain(path))
-        except _ABSENT:
-            return None
+        except OSError as error:
+            if isinstance(error, _ABSENT) or error.errno == errno.ENAMETOOLONG:
+                return None
+            raise
         if stat.S_ISDIR(status.st_mode):
             return None
         return FileInfo(path, status.st_size, str(status.st_mtime_ns))
@@ -62,31 +66,26 @@ class LocalStore(Store):
         return open(plain(path), "wb")
 
     def write(self, path: str, contents: bytes) -> None:
-        self._replace(plain(path), lambda partial: pathlib.Path(partial).write_bytes(contents))
+        self._replace(path, lambda partial: pathlib.Path(partial).write_bytes(contents), path)
 
     def copy(self, source: str, target: str) -> None:
-        self._replace(plain(target), lambda partial: shutil.copyfile(plain(source), partial))
+        self._replace(target, functools.partial(shutil.copyfile, plain(source)), target)
 
     def link(self, source: str, target: str, scratch: str) -> None:
-        partial = partial_files.new_name(os.path.join(plain(scratch), "link"))
         try:
-            os.link(plain(source), partial)
-            self.make_folder(os.path.dirname(target))
-            os.replace(partial, plain(target))
+            self._replace(target, functools.partial(os.link, plain(source)), f"{scratch}/link")
         except FileNotFoundError:
             raise
         except OSError:  # The file system has no hard links, or the target is on another.
             self.copy(source, target)
-        finally:
-            self.remove(partial)
 
-    def _replace(self, path: str, fill: Callable[[str], object]) -> None:
+    def _replace(self, path: str, fill: Callable[[str], object], beside: str) -> None:
         for tries_left in reversed(range(_TRIES)):
-            partial = partial_files.new_name(path)
+            partial = partial_files.new_name(plain(beside))
             try:
                 self.make_folder(os.path.dirname(path))
                 fill(partial)
-                os.replace(partial, path)
+                os.replace(partial, plain(path))
                 return
             except FileNotFoundError:
                 if not tries_left:
