@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from tft_compat.beam.analysis import Analysis
 from tft_compat.beam.cache_folder import Folder
 from tft_compat.beam.cache_keys import EntryKeys
 from tft_compat.beam.context import Context
 from tft_compat.beam.datasets import InputFormat
+from tft_compat.core import front_ends, retracing
 from tft_compat.core.tracing import PreprocessingFn
 from tft_compat.storage import files
 
@@ -26,9 +26,11 @@ def entry_keys(preprocessing_fn: PreprocessingFn, metadata: Any) -> set[bytes]:
     ...     len(entry_keys(lambda f: {"x": f["x"] - tft.mean(f["x"])}, spec))
     1
     """
-    source = InputFormat(metadata)
-    analysis = Analysis(preprocessing_fn, source, Context.get_use_tf_compat_v1())
-    keys = EntryKeys(analysis.trace, source.reader.config.tensor_representations)
+    reader = InputFormat(metadata).reader
+    tracer_type = front_ends.tracer_type(Context.get_use_tf_compat_v1())
+    temp_dir = Context.create_base_temp_dir()
+    trace, _ = retracing.Source(preprocessing_fn, reader.specs, tracer_type, temp_dir).first()
+    keys = EntryKeys(trace, reader.config.tensor_representations)
     return {*keys.calls, *map(keys.unstamped, keys.calls)}
 
 
