@@ -100,8 +100,8 @@ def growing_dicts(bench: Bench) -> None:
 
 
 def one_hot_in_cond(bench: Bench) -> None:
-    """A one-hot of 20,000 inside `tf.cond`, for 100,000 rows. Only its sum comes out."""
-    count = bench.rows(100_000)
+    """A one-hot of 20,000 inside `tf.cond`, for 30,000 rows. Only its sum comes out."""
+    count = bench.rows(30_000)
 
     def fn(inputs: dict[str, Any]) -> dict[str, Any]:
         ids = inputs["i"]
@@ -116,8 +116,8 @@ def one_hot_in_cond(bench: Bench) -> None:
 
 
 def nested_images(bench: Bench) -> None:
-    """3,000 PNGs of 512x512x3, decoded in a nested `tf.function`. Only their means come out."""
-    count = bench.rows(3_000)
+    """1,000 PNGs of 512x512x3, decoded in a nested `tf.function`. Only their means come out."""
+    count = bench.rows(1_000)
     png = tf.io.encode_png(np.full((512, 512, 3), 2, np.uint8)).numpy()
 
     def fn(inputs: dict[str, Any]) -> dict[str, Any]:

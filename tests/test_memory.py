@@ -188,6 +188,26 @@ def test_a_cost_of_every_run_does_not_reduce_batches_to_single_rows():
     assert np.median(out["total"]) > 1
 
 
+@on_linux
+@pytest.mark.parametrize(
+    "flat",
+    [
+        lambda ids: tf.fill([tf.size(ids) * 60_000], ids[0]),
+        lambda ids: tf.range(tf.reduce_sum(ids) * 60_000),
+        lambda ids: tf.strings.length(tf.gather([b"", b"x" * 480_000], ids)),
+    ],
+    ids=["product", "data", "text"],
+)
+def test_large_intermediates_that_look_narrow_get_small_batches(flat):
+    def fn(inputs):
+        largest = tf.cast(tf.reduce_max(flat(inputs["i"])), tf.int64)
+        return with_batch_total(tf.minimum(inputs["i"], largest))
+
+    out = run(fn, {"i": INT}, rows_of(i=[1] * 2000))
+    assert set(out["n"]) == {1}
+    assert max(out["total"]) < 1000  # A row takes 480 KB.
+
+
 def test_narrow_rows_soon_get_large_batches(v1):
     def fn(inputs):
         i = inputs["i"]
@@ -245,6 +265,15 @@ def test_wide_states_from_a_cache_merge_with_new_ones(tmp_path):
             transform_fn, _ = (datasets, cache, metadata) | tft_beam.AnalyzeDatasetWithCache(median)
             both = np.concatenate([random_matrix(30, 1), random_matrix(41, 2)])
             check_medians(pipeline, transform_fn, both)
+
+
+def test_only_the_boundaries_of_a_column_enter_the_last_shuffle(tmp_path):
+    metadata = tft.DatasetMetadata.from_feature_spec({"i": INT})
+    with tft_beam.Context(tmp_path), beam.Pipeline(runner="FnApiRunner") as pipeline:
+        data = generated(pipeline, lambda: rows_of(i=range(5000)))
+        _ = (data, metadata) | tft_beam.AnalyzeDataset(lambda f: {"y": tft.bucketize(f["i"], 4)})
+        states = input_of(pipeline, "AnalyzeDataset/Phase0/GroupByAnalyzer")
+        assert_that(states | beam.Map(lambda x: len(pickle.dumps(x)) < 2000), equal_to([True]))
 
 
 def test_wide_l_moments_equal_those_of_single_columns():

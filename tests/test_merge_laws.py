@@ -127,7 +127,8 @@ def test_batching_order_sharding_and_storage_change_nothing(case, seed, n, piece
     shards = {}
     for state in states:
         split = analyzer.split(state, 5)
-        for number, shard in [(rng.integers(5), state)] if split is None else enumerate(split):
+        anywhere = rng.integers(analyzer.merge_shards() or 5)
+        for number, shard in [(anywhere, state)] if split is None else enumerate(split):
             _, stored = cache_records.decode(cache_records.encode(0, shard))
             shards.setdefault(number, []).append(pickle.loads(pickle.dumps(stored)))
     pruned = [analyzer.prune(analyzer.merge(group)) for group in shards.values()]

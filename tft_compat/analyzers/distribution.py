@@ -167,7 +167,9 @@ class Distribution(Analyzer):
     def _has_groups(self) -> bool:
         return self.layout.keyed or bool(self.layout.row_shape)
 
-    def finer_shards(self) -> int | None:
+    def merge_shards(self) -> int | None:
+        if not self._has_groups:
+            return 1
         width = math.prod(size or _UNKNOWN_SIZE for size in self.layout.row_shape)
         if width <= 16 * _GROUPS_A_SHARD:
             return None
@@ -200,26 +202,20 @@ class Distribution(Analyzer):
             yield value[start:end], weight[start:end]
 
     def prune(self, shard: State) -> State:
-        """Keeps of each group just its outputs. Without groups, no shard is known to be whole."""
-        return self._concluded(shard) if self._has_groups else shard
-
-    def _concluded(self, state: State) -> State:
-        """Returns the keys, the extent, and each output with a row for each key."""
-        if "run" not in state:
-            return state
-        each = [self.conclude(*group) for group in self.each_group(state)]
+        """Keeps the keys, the extent, and each output with a row for each key."""
+        if "run" not in shard:  # It is pruned already.
+            return shard
+        each = [self.conclude(*group) for group in self.each_group(shard)]
         outputs = {
             name: np.array([x[name] for x in each], blank.dtype).reshape(len(each), *blank.shape)
             for name, blank in self._of_no_values().items()
         }
-        return {"keys": state["keys"], "extent": state["extent"], **outputs}
+        return {"keys": shard["keys"], "extent": shard["extent"], **outputs}
 
     def _of_no_values(self) -> dict[str, Any]:
         return self.conclude(np.zeros(0, self.layout.dtype.as_numpy_dtype), np.zeros(0))
 
     def combine(self, shards: Sequence[State]) -> State:
-        if not self._has_groups:
-            return self.merge(shards)
         return {
             "keys": pa.concat_arrays([shard["keys"] for shard in shards]),
             "extent": np.max([shard["extent"] for shard in shards], axis=0),
@@ -227,7 +223,7 @@ class Distribution(Analyzer):
         }
 
     def finish(self, state: State, folder: str) -> dict[str, Any]:
-        state = self._concluded(state)
+        state = self.prune(state)
         result: dict[str, Any] = {}
         if self.layout.keyed:
             rows, result = pooled.ordered_rows(self.layout, state)

@@ -26,10 +26,13 @@ _TENSOR_BYTES = 8 << 20
 # Of the largest column, at 8 bytes a number. Text grows when it is split.
 _INPUT_BYTES = 4 << 20
 _FIRST_INPUT_BYTES = 64 << 10
+# In any tensor whose width is known.
 _TENSOR_VALUES = 1 << 24
+# A graph is plain if no tensor has more values than this for a row, and it hides nothing.
 _NARROW = 32
-_FADING = 0.85
 _FIRST_PLAIN_ROWS = 2048
+# The share of the process's growth for a row that is still remembered one run later.
+_FADING = 0.85
 
 
 class _Limit:
@@ -61,7 +64,7 @@ class Pace:
 
     def __init__(self, footprint: Footprint, batch_size: int | None) -> None:
         first, most = _row_limits(footprint)
-        # For other graphs the results tell enough, and the same data is always cut alike.
+        # For plain graphs the results tell enough, and the same data is always cut alike.
         self._watches_process = first < _FIRST_PLAIN_ROWS
         growth = 4 if self._watches_process else 32
         first_bytes = _INPUT_BYTES
@@ -71,7 +74,7 @@ class Pace:
             first_bytes = _FIRST_INPUT_BYTES
         self._rows = _Limit(first, most, growth)
         self._bytes = _Limit(first_bytes, _INPUT_BYTES, growth)
-        self._is_growing = True
+        self._is_first = self._is_growing = True
         self._fixed_load = self._bytes_a_row = 0.0
 
     def map(
@@ -106,8 +109,12 @@ class Pace:
 
     def _learned(self, run: _Run) -> tuple[pa.RecordBatch, Tensors]:
         rows, before = run.piece.num_rows, self._rows.value
+        # A first run also sets the graph up, which is seldom as much as a run may take.
+        is_setup = self._is_first and run.process_bytes < _PROCESS_BYTES
+        grown = 0 if is_setup else run.process_bytes
+        self._is_first = False
         # Growth goes unseen where memory is reused, or is freed by another run at the same time.
-        self._bytes_a_row = max(run.process_bytes / rows, self._bytes_a_row * _FADING)
+        self._bytes_a_row = max(grown / rows, self._bytes_a_row * _FADING)
         load = max(run.result_load, self._bytes_a_row * rows / _PROCESS_BYTES)
         # What a single row takes cannot be saved. If that is a cost of every run, such as a copy
         # of a large constant, the job would otherwise go on one row at a time.
@@ -129,6 +136,8 @@ def _row_limits(footprint: Footprint) -> tuple[int, int]:
         return 1, min(most, 128)
     if footprint.is_hidden:
         return 32, min(most, 1000)
-    if footprint.repeats or footprint.width > _NARROW:
+    if footprint.repeats:
+        return 128, min(most, 8192)
+    if footprint.width > _NARROW:
         return 128, most
     return _FIRST_PLAIN_ROWS, most

@@ -102,7 +102,7 @@ class Tensors(_Phase):
 
 
 class _Deal(beam.DoFn):
-    """Splits the states of wide analyzers further than a cache does, and spills large ones."""
+    """Deals states, new or cached, into the shards that they merge in, and spills large ones."""
 
     def __init__(self, spilled: spill.Spill) -> None:
         self._spilled = spilled
@@ -114,10 +114,11 @@ class _Deal(beam.DoFn):
     def process(self, shard: Shard, job: Job) -> Iterator[tuple[tuple[str, int], State | str]]:
         (name, number), state = shard
         analyzer = job.analyzer(name)
-        count = analyzer.finer_shards()
-        parts = analyzer.split(state, count) if count else None
-        for finer, part in _filled(parts) if parts else [(number, state)]:
-            yield (name, finer), self._spilled.put(name, part)
+        parts: Iterable[tuple[int, State]] = [(number, state)]
+        if count := analyzer.merge_shards():
+            parts = _filled(analyzer.split(state, count) or [state])
+        for number, part in parts:
+            yield (name, number), self._spilled.put(name, part)
 
 
 def _filled(parts: Iterable[State]) -> Iterator[tuple[int, State]]:

@@ -75,8 +75,12 @@ class Analyzer(abc.ABC):
         """Deals a state into shards, each key always to the same one. None if it has no keys."""
         return None
 
-    def finer_shards(self) -> int | None:
-        """Returns 32, 64, 128 or 256 if a sixteenth of the keys may be too much for one merge."""
+    def merge_shards(self) -> int | None:
+        """Returns the number of shards to merge and prune in, or None to keep a cache's sixteen.
+
+        It is 1 if states have no keys but can be pruned once all are together, and a power of two
+        up to 256 if a sixteenth of the keys may be too much for one merge.
+        """
         return None
 
     def prune(self, shard: State) -> State:

@@ -22,6 +22,15 @@ _REPEATING = frozenset(
     {"Tile", "RaggedRange", "RaggedCross", "SparseCross", "SparseCrossV2", "SparseCrossHashed"}
     | {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 )
+# They make as many values as an operand says: the one at this index.
+_SIZED_BY = {
+    "Range": 1,
+    "Fill": 0,
+    "BroadcastTo": 1,
+    "RandomUniform": 0,
+    "RandomStandardNormal": 0,
+}
+_MEASURING = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 _BRANCHING = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 _LOOPING = frozenset({"While", "StatelessWhile", "For", "LoopCond"})
 _CALLING = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
@@ -34,7 +43,9 @@ class Footprint:
     width: int = 1
     # Whether there is a loop, a call, or a tensor whose width only the data decides.
     is_hidden: bool = False
+    # Whether an op may make any number of values, or bytes of text, for a row.
     repeats: bool = False
+    # Whether an op reads files, or decompresses.
     unpacks: bool = False
 
 
@@ -59,7 +70,28 @@ def of(graph: tf.Graph | None, graph_def: GraphDef) -> Footprint:
                 width = shape[1:].num_elements()
                 found.is_hidden |= width is None
                 found.width = max(found.width, width or 1)
+                found.repeats = found.repeats or _repeats(op)
     return found
+
+
+def _repeats(op: tf.Operation) -> bool:
+    if op.type in _SIZED_BY:
+        return not _is_a_dimension(op.inputs[_SIZED_BY[op.type]], set())
+    if op.outputs[0].dtype != tf.string:
+        return False
+    # Text that is picked from a table or a list may be far longer than the id that picks it.
+    is_from_list = op.type == "GatherV2" and op.inputs[0].shape.is_fully_defined()
+    return is_from_list or op.type == "LookupTableFindV2"
+
+
+def _is_a_dimension(size: tf.Tensor, seen: set[str]) -> bool:
+    """Whether a size comes from shapes and constants: not from the data, and not from a product."""
+    if size.op.type in _MEASURING or size.name in seen:
+        return True
+    seen.add(size.name)
+    if size.op.type == "Mul" or not size.shape.is_fully_defined():
+        return False
+    return all(_is_a_dimension(operand, seen) for operand in size.op.inputs)
 
 
 def _called_by(node: Any) -> list[str]:
