@@ -179,6 +179,17 @@ def test_an_open_output_is_one_version(two_runs, tmp_path, first, has_checksums)
     assert [use(unused) for use in USES.values()] == [[0], [b"b", b"d", b"c"], 2, ["new", "s"]]
 
 
+def test_a_file_that_each_call_reads_stays_that_of_the_loaded_version(tmp_path, v1):
+    def fn(f):
+        return {"s": f["s"] + tf.io.read_file(tft.vocabulary(f["s"], vocab_filename="v"))}
+
+    run(fn, {"s": TEXT}, rows_of(s="a"), v1, out=tmp_path)
+    stored = tft.TFTransformOutput(tmp_path)
+    stored.load_transform_graph()
+    run(fn, {"s": TEXT}, rows_of(s="b"), v1, out=tmp_path)
+    assert stored.transform_raw_features({"s": ["="]})["s"] == ["=a\n"]
+
+
 DAMAGES = {
     "emptied": lambda text, other: b"",
     "cut in the comment": lambda text, other: text[:9],

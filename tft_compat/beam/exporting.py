@@ -12,7 +12,7 @@ from tft_compat.beam.job import Job
 from tft_compat.core import binding, late_shapes, nan_defaults
 from tft_compat.core.recording import Results
 from tft_compat.core.tracing import Trace
-from tft_compat.saved import extras
+from tft_compat.saved import extras, manifest
 from tft_compat.saved.loading import TrustedPath
 from tft_compat.storage import files, local_copies
 from tft_compat.tf_metadata import metadata_io, schema_inference
@@ -35,7 +35,7 @@ def export(
         extras.write_statistics(local, job.plan, results)
         if (raw_schema := job.input_format.raw_schema) is not None:
             metadata_io.write_metadata(raw_schema, os.path.join(local, extras.RAW_METADATA))
-        extras.write_checksums(local)
+        manifest.write(local)
     _count_usage(served)
     job.forget()
     # A transform step in this process can skip loading the model back.

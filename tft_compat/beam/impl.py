@@ -17,9 +17,9 @@ from tft_compat.beam.context import Context
 from tft_compat.beam.datasets import InputFormat
 from tft_compat.beam.embedded import EmbeddableTransform
 from tft_compat.beam.io.encode import EncodeTransformedDataset
-from tft_compat.core.files import Path
 from tft_compat.core.tracing import PreprocessingFn
 from tft_compat.legacy.deprecation import warn_deprecated
+from tft_compat.storage.files import Path
 
 __all__ = [
     "AnalyzeAndTransformDataset",

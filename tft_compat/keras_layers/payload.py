@@ -8,7 +8,7 @@ import base64
 from collections.abc import Mapping
 from typing import Any
 
-from tft_compat.core import documents
+from tft_compat.storage import documents
 
 # Every later release must read each earlier version. golden/keras holds samples.
 FORMAT_VERSION = 1

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tft_compat.core.files import Path
 from tft_compat.legacy.deprecation import deprecated
 from tft_compat.legacy.input_features import Features, Keys, chosen, features_of, shaped, specs_of
 from tft_compat.saved.stored import StoredTransform
+from tft_compat.storage.files import Path
 
 # From feature specs to the raw features, and the placeholders that a request feeds.
 _Receive = Callable[[Features], tuple[Features, Features]]

@@ -13,7 +13,7 @@ from tft_compat.core import front_ends
 from tft_compat.core.python_calls import python_nodes
 from tft_compat.core.subgraph import Subgraph, inputs_needed
 from tft_compat.core.wiring import Wiring, node_of
-from tft_compat.saved import extras, features, loading, row_counts
+from tft_compat.saved import directory, extras, features, loading, row_counts
 from tft_compat.saved.snapshot import Snapshot
 from tft_compat.tf_metadata import metadata_io
 
@@ -66,6 +66,7 @@ class LoadedTransform:
     """A transform_fn whose tables live in one context: the eager one, or a graph."""
 
     def __init__(self, model_dir: str, allow_pickle: bool = False) -> None:
+        model_dir = directory.loadable(model_dir)
         self.program = loading.load_program(model_dir, allow_pickle)
         self.wiring = Wiring(self.program.graph_def, self.program.initializers)
         self.snapshot = Snapshot(model_dir)

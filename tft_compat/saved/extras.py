@@ -61,9 +61,3 @@ def read_statistics(model_dir: str) -> dict[str, dict[str, Any]] | None:
     """Returns each analyzer's outputs by name, or None if tf.Transform wrote the model."""
     path = os.path.join(model_dir, STATISTICS)
     return documents.read(path, _STATISTICS_SHAPE) if files.is_file(path) else None
-
-
-write_checksums = manifest.write
-check_present = manifest.check_present
-has_checksums = manifest.exists
-check_files = manifest.check_files

@@ -8,9 +8,10 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 from tensorflow.core.protobuf import saved_model_pb2
 
-from tft_compat.core import files, front_ends, isolation
+from tft_compat.core import front_ends, isolation
 from tft_compat.core.python_calls import calls_pickle, python_nodes, reconnect
-from tft_compat.saved import directory, extras, retired_ops, vocabulary_sizes
+from tft_compat.saved import directory, manifest, retired_ops, vocabulary_sizes
+from tft_compat.storage import files
 
 # A graph may use the ops that these register on import.
 _OP_PACKAGES = ("tensorflow_text", "struct2tensor", "tensorflow_decision_forests")
@@ -66,9 +67,9 @@ def read_model(model_dir: str) -> saved_model_pb2.SavedModel:
 def read_intact_model(model_dir: str) -> saved_model_pb2.SavedModel:
     """As `read_model`, and checks that its files are there and have any checksums on record."""
     model = read_model(model_dir)
-    extras.check_files(model_dir)
+    manifest.check_files(model_dir)
     for path in _assets(model, model_dir):
-        extras.check_present(path)
+        manifest.check_present(path)
     return model
 
 
@@ -101,14 +102,14 @@ def load_program(model_dir: str, allow_pickle: bool = False) -> front_ends.Progr
         )
     if holds_pickles(model) and not allow_pickle:
         raise HoldsPickle(model_dir)
-    unchecked = [] if extras.has_checksums(model_dir) else _assets(model, model_dir)
+    unchecked = [] if manifest.exists(model_dir) else _assets(model, model_dir)
     for path in unchecked:
         vocabulary_sizes.check_whole(path)
     try:
         program = _load(model_dir, model)
     except ValueError as error:
         # TensorFlow cannot fill a table from an empty file, and does not say which it was.
-        if empty := [path for path in unchecked if not files.gfile.stat(path).length]:
+        if empty := [path for path in unchecked if not next(files.blocks(path), b"")]:
             raise ValueError(f"The transform_fn's file {empty[0]} is empty.") from error
         raise
     sizes = vocabulary_sizes.expected(program, model_dir) if unchecked else {}
@@ -119,7 +120,7 @@ def load_program(model_dir: str, allow_pickle: bool = False) -> front_ends.Progr
 
 def expected_vocabulary_sizes(model_dir: str) -> vocabulary_sizes.Sizes:
     """Returns what a model with no checksums tells of its vocabularies, without filling tables."""
-    if extras.has_checksums(model_dir):
+    if manifest.exists(model_dir):
         return {}
     with tf.Graph().as_default():
         try:

@@ -10,6 +10,7 @@ from tft_compat.core import front_ends
 from tft_compat.legacy.deprecation import deprecated
 from tft_compat.saved import loading
 from tft_compat.saved.applying import LoadedTransform
+from tft_compat.storage import local_copies
 
 
 def exported_as_v1(transform_savedmodel_dir: str) -> bool:
@@ -64,4 +65,5 @@ def write_saved_transform_from_session(
     as_text: bool = False,
 ) -> None:
     """Writes a Session's graph as a v1 transform_fn, with its variables as constants."""
-    front_ends.write_session(session, inputs, outputs, os.fsdecode(export_path), as_text)
+    with local_copies.written_to(os.fsdecode(export_path)) as folder:
+        front_ends.write_session(session, inputs, outputs, folder, as_text)

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tft_compat.saved import directory
+from tft_compat.saved import snapshot
 from tft_compat.saved.applying import LoadedTransform
 from tft_compat.saved.version import Version
 
@@ -38,6 +38,23 @@ class StoredTransform:
 
     def _load(self) -> LoadedTransform:
         source = self._source
-        if isinstance(source, str):
-            return LoadedTransform(directory.loadable(source), self._allow_pickle)
-        return source.read_model(lambda folder: LoadedTransform(folder, self._allow_pickle))
+        return (
+            self._load_from(source)
+            if isinstance(source, str)
+            else source.read_model(self._load_from)
+        )
+
+    def _load_from(self, folder: str) -> LoadedTransform:
+        loaded = LoadedTransform(folder, self._allow_pickle)
+        if tf.executing_eagerly() and _reads_files_when_called(loaded):
+            # Its tables hold this version for good, and the folder may not.
+            return LoadedTransform(snapshot.unpack(loaded.snapshot.read()), self._allow_pickle)
+        return loaded
+
+
+def _reads_files_when_called(loaded: LoadedTransform) -> bool:
+    program, wiring = loaded.program, loaded.wiring
+    outputs = [part for _, parts in program.outputs.values() for part in parts]
+    names = wiring.ancestors(outputs) - wiring.ancestors(program.initializers, follow_control=True)
+    ops = {op for name in names for op in wiring.ops_in(wiring.nodes[name])}
+    return any(op == "ReadFile" or "Dataset" in op for op in ops)

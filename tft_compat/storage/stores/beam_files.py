@@ -34,13 +34,12 @@ class BeamStore(Store):
 
     def info(self, path: str) -> FileInfo | None:
         if self._system.has_dirs():
-            if not self._system.exists(path) or self.is_folder(f"{path}/"):
+            if not self._system.exists(path):
                 return None
-            found = [self._system.metadata(path)]
-        else:
-            # Asked whether a file exists, some say yes for any name that starts alike.
-            found = self._system._list(path)
-        return next((_info(entry) for entry in found if entry.path == path), None)
+            entry = _info(self._system.metadata(path))
+            return entry if self._is_file(entry) else None
+        # Asked whether a file exists, some say yes for any name that starts alike.
+        return next((_info(x) for x in self._system._list(path) if x.path == path), None)
 
     def walk(self, folder: str, start: str, enter: Callable[[str], bool]) -> Iterator[FileInfo]:
         # `_list` is what each file system implements. `match` would read the path as a pattern.
@@ -48,29 +47,26 @@ class BeamStore(Store):
             entries = self._system._list(folder + start)
             yield from (_info(entry) for entry in entries if not entry.path.endswith("/"))
             return
-        for entry in self._children(folder):
-            if entry.path.startswith(folder + start):
-                # Listings do not mark folders, but only one with no size can be one.
-                inner = [] if entry.size else list(self.walk(f"{entry.path}/", "", enter))
-                yield from inner or [entry]
+        if not self._system.exists(path := folder.rstrip("/")) or self.info(path):
+            return
+        for entry in map(_info, self._system._list(path)):
+            if not entry.path.startswith(folder + start):
+                continue
+            if self._is_file(entry):
+                yield entry
+            elif enter(entry.path):
+                yield from self.walk(f"{entry.path}/", "", enter)
 
-    def _children(self, folder: str) -> list[FileInfo]:
-        path = folder.rstrip("/")
-        if not self._system.exists(path):
-            return []
-        try:
-            return [_info(entry) for entry in self._system._list(path)]
-        except OSError:
-            if self._system.exists(path) and self._is_readable(path):
-                return []
-            raise
-
-    def _is_readable(self, path: str) -> bool:
-        try:
-            with self._system.open(path, **_AS_IT_IS):
-                return True
-        except OSError:
-            return False
+    def _is_file(self, entry: FileInfo) -> bool:
+        """Beam does not mark folders. One has no size, and it has entries or cannot be opened."""
+        if entry.size:
+            return True
+        with contextlib.suppress(OSError):
+            if any(inner.path != entry.path for inner in self._system._list(entry.path)):
+                return False
+        with contextlib.suppress(OSError), self._system.open(entry.path, **_AS_IT_IS):
+            return True
+        return False
 
     def open(self, path: str, read_ahead: int) -> IO[bytes]:
         with self._needing(path):

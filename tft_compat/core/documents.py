@@ -1,3 +1,0 @@
-"""Moved to tft_compat.storage.documents."""
-
-from tft_compat.storage.documents import *  # noqa: F403
