@@ -15,6 +15,7 @@ import threading
 
 import apache_beam as beam
 import pytest
+import tensorflow as tf
 from file_steps import gates, pass_gate
 from pipelines import FLOAT, TEXT, rows_of, run
 from test_faults import contents, vocabulary_fn
