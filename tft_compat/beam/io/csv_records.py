@@ -152,6 +152,8 @@ class CsvRecords:
                 texts = pc.replace_substring_regex(texts, f"(?i)^{word}$", number)
         if kind is Kind.INT:
             texts = pc.replace_substring_regex(texts, r"^(?:\+|(-))?(\d+)(?:\.0*)?$", r"\1\2")
+        else:  # Older releases of pyarrow take no plus sign.
+            texts = pc.replace_substring_regex(texts, r"^\+([^-+])", r"\1")
         try:
             return _cast(kind, texts)
         except pa.ArrowInvalid:
