@@ -22,9 +22,25 @@ metadata = tft.DatasetMetadata.from_feature_spec(
 )
 
 
+# Each process has its own order for these, and a worker cannot unpickle a script's tf.function.
+NAMES = {f"n{i}" for i in range(8)}
+doubled = tf.function(lambda x: 2 * x, autograph=False)
+
+
 def preprocessing_fn(f):
+    columns = tf.stack([doubled(f["x"]) * (1 + int(name[1])) ** 2 for name in NAMES], 1)
+    listed = tf.lookup.KeyValueTensorInitializer([f"t{name[1]}" for name in NAMES], np.arange(8))
+    in_set = tf.lookup.StaticHashTable(listed, -1).lookup(f["s"])
+    tops = {
+        name: tft.compute_and_apply_vocabulary(f["s"], top_k=1 + int(name[1])) for name in NAMES
+    }
+    in_python = tf.numpy_function(lambda x: x + 1, [f["w"]], tf.float32)
     ids = tft.compute_and_apply_vocabulary(f["s"], weights=f["w"], top_k=100, num_oov_buckets=3)
     return {
+        **tops,
+        "columns": tft.scale_to_0_1(columns, elementwise=True),
+        "in_set": in_set - tft.sum(in_set),
+        "in_python": f["w"] - tft.mean(in_python),
         "ids": ids,
         "late_shape": tf.one_hot(ids % 2, tf.cast(tft.max(ids % 2), tf.int32) + 1),
         "second_phase": tft.scale_to_z_score(ids),

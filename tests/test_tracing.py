@@ -4,6 +4,7 @@ import itertools
 import os
 import random
 import shutil
+import threading
 import time
 
 import apache_beam as beam
@@ -15,6 +16,7 @@ from pipelines import FLOAT, INT, TEXT, rows_of, run
 
 import tft_compat as tft
 import tft_compat.beam as tft_beam
+from tft_compat.beam import job, process_cache
 
 SPEC = {"x": FLOAT, "s": TEXT}
 ROWS = rows_of(x=[1, 2, 3], s=["a", "b", "c"])
@@ -155,10 +157,29 @@ def count_in_a_variable(path):
     return variable
 
 
-@pytest.mark.parametrize("count", [line_count, table_size, count_in_a_variable])
+def count_or_one(path):
+    try:
+        return line_count(path)
+    except (TypeError, tf.errors.OpError):
+        return 1.0
+
+
+def count_if_static(path):
+    known = tf.get_static_value(path)
+    return 1.0 if known is None else float(len(tf.io.gfile.GFile(known).readlines()))
+
+
+def count_if_eager(path):
+    return line_count(path.numpy()) if hasattr(path, "numpy") else 1.0
+
+
+@pytest.mark.parametrize(
+    "count",
+    [line_count, table_size, count_in_a_variable, count_or_one, count_if_static, count_if_eager],
+)
 def test_a_file_that_is_read_eagerly(tmp_path, count):
     def fn(f):
-        y = f["x"] * count(tft.vocabulary(f["s"])) * (1 + 0 * random.random())
+        y = f["x"] * count(tft.vocabulary(f["s"]))
         return {
             "y": y - tft.mean(y),
             "unrelated": f["x"] - tft.mean(f["x"]),
@@ -253,6 +274,23 @@ def test_a_users_table_of_a_vocabulary_needs_no_second_call(tmp_path, tracked):
     assert run(fn, SPEC, ROWS, out=tmp_path) == {"ids": [32, 31, 30]}
     assert served(tmp_path, s=["a"]) == {"ids": [32]}
     assert len(calls) == 1
+
+
+def test_side_inputs_are_read_while_no_lock_is_held(monkeypatch):
+    """A runner may compute a side input when it is read, on a thread that needs the same cache."""
+    read, free = job.Job.results, []
+
+    def reading(*args):
+        other = threading.Thread(target=process_cache.peek, args=("owner", "key"), daemon=True)
+        other.start()
+        other.join(timeout=5)
+        free.append(not other.is_alive())
+        return read(*args)
+
+    monkeypatch.setattr(job.Job, "results", reading)
+    fn = lambda f: {"z": tft.scale_to_z_score(f["x"] - tft.max(f["x"]))}  # noqa: E731
+    assert run(fn, SPEC, ROWS) == {"z": STANDARD}
+    assert free == [True] * 3
 
 
 def test_a_pipeline_that_runs_twice_loads_the_transform_again(tmp_path, v1):

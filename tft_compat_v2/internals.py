@@ -1,7 +1,9 @@
 """The private TensorFlow names that this front end needs, each with its reason."""
 
 import contextlib
+import sys
 import threading
+import traceback
 import uuid
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
@@ -85,6 +87,24 @@ def body_as_graph(function: Any, library: Any) -> tuple[tf.compat.v1.GraphDef, d
         tf.graph_util.import_graph_def(tf.compat.v1.GraphDef(library=library))
         graph_def, names = function_def_to_graph.function_def_to_graph_def(function)
     return graph_def, names
+
+
+def on_eager_use(tensor: tf.Tensor, note: Callable[[], None]) -> None:
+    """Calls `note` when code asks for a symbolic tensor's value, even if it catches the error."""
+    convert = tensor.__tf_tensor__
+
+    def numpy() -> None:
+        note()
+        raise TypeError(f"{tensor.name} has no value yet.")
+
+    def converted(*args: Any, **kwargs: Any) -> tf.Tensor:
+        # An eager op turns to its generated fallback for any input that is not an eager tensor.
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+        if tf.executing_eagerly() and any(name.endswith("_eager_fallback") for name in callers):
+            note()
+        return convert(*args, **kwargs)
+
+    tensor.numpy, tensor.__tf_tensor__ = numpy, converted
 
 
 def eager_mode() -> contextlib.AbstractContextManager[None]:

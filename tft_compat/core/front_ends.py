@@ -15,7 +15,7 @@ from tft_compat_v1.program import table_initializers, write_session
 from tft_compat_v1.variables import freeze_session as freeze_variables
 from tft_compat_v2 import as_function, inline, objects
 from tft_compat_v2.hoisting import Hoisted
-from tft_compat_v2.internals import body_as_graph, eager_mode, python_callbacks
+from tft_compat_v2.internals import body_as_graph, eager_mode, on_eager_use, python_callbacks
 from tft_compat_v2.resources import RESOURCE_OPS
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "inline",
     "make_constant",
     "objects",
+    "on_eager_use",
     "python_callbacks",
     "replace_outputs",
     "table_initializers",

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import tensorflow as tf
 
 from tft_compat.core.analyzer import Analyzer, ExternalAnalyzer, FileOutput
-from tft_compat.core.front_ends import Tracer
+from tft_compat.core.front_ends import Tracer, on_eager_use
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -90,6 +90,8 @@ class Result:
         if write_stub is not None and self._values is None:
             with tf.init_scope():
                 path = tf.constant(write_stub(output))
+        elif self._values is None and self._recording.tracer.is_eager:
+            on_eager_use(path, self._recording.note_eager_read)
         self._recording.exposed.append(Exposed(path, self, self._call.name, output))
         return path
 
@@ -141,7 +143,11 @@ class Recording:
         # The tensors that each vocabulary was asked of.
         self.sources: dict[str, list[Any]] = {}
         self.exposed: list[Exposed] = []
+        self.reads_eagerly = False
         self.in_public_call = False
+
+    def note_eager_read(self) -> None:
+        self.reads_eagerly = True
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:

@@ -67,9 +67,11 @@ class Source:
             if not recording.exposed:
                 raise
         else:
-            if not _asks_for_a_result(traced, filter(recording.owns, asked)):
-                return traced, Schedule()
-            return traced, Schedule(traced.plan.phases, False, _digests(traced, phase=0))
+            asks_for_a_path = any(one.path is x for one in recording.exposed for x in asked)
+            if not recording.reads_eagerly and not asks_for_a_path:
+                if not _asks_for_a_result(traced, filter(recording.owns, asked)):
+                    return traced, Schedule()
+                return traced, Schedule(traced.plan.phases, False, _digests(traced, phase=0))
         before_stubs()
         return self._first_with_stubs()
 
