@@ -54,7 +54,8 @@ def freeze_session(graph_def: tf.compat.v1.GraphDef, session: tf.compat.v1.Sessi
             # No collection lists the variables of a TF 2 model.
             if node.op == "VarHandleOp" and node.name not in variables:
                 handle, dtype = graph.get_tensor_by_name(f"{node.name}:0"), node.attr["dtype"].type
-                variables[node.name] = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
+                if session.run(tf.raw_ops.VarIsInitializedOp(resource=handle)):
+                    variables[node.name] = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
             elif node.op.startswith("MutableHashTable"):
                 tables[node.name] = tf.raw_ops.LookupTableExportV2(
                     table_handle=graph.get_tensor_by_name(f"{node.name}:0"),

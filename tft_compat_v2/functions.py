@@ -24,6 +24,7 @@ def inline(
 def _imported(
     graph_def: tf.compat.v1.GraphDef, values: Mapping[str, Any], fetches: Sequence[str]
 ) -> list[Any]:
+    values = {name if ":" in name else f"{name}:0": value for name, value in values.items()}
     computed = [name for name in fetches if name not in values]
     needed, replaced = _needed(graph_def, values, computed)
     graph, wanted = tf.compat.v1.get_default_graph(), replaced.union(fetches)
