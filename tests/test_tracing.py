@@ -484,6 +484,15 @@ def test_an_exported_model_holds_no_path_of_the_transform(tmp_path, v1):
     assert not holds(tmp_path / "model", str(tmp_path / "source"))
 
 
+def test_a_custom_gradient_is_never_replaced_in_silence(tmp_path, v1):
+    rounded = tf.custom_gradient(lambda x: (tf.round(x), lambda upstream: upstream * x))
+    assert run(lambda f: {"x": rounded(f["x"])}, SPEC, ROWS, v1, out=tmp_path) == {"x": [1, 2, 3]}
+    x = tf.constant([1.0])
+    with pytest.raises(LookupError, match="No gradient defined"), tf.GradientTape() as tape:
+        tape.watch(x)
+        tape.gradient(tft.TFTransformOutput(tmp_path).transform_raw_features({"x": x})["x"], x)
+
+
 def test_a_stateful_pyfunc_runs_on_one_thread_at_a_time(v1):
     inside = []
 

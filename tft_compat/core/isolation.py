@@ -34,11 +34,15 @@ def rename_functions(graph_def: GraphDef) -> None:
 
 
 def forget_gradients(graph_def: GraphDef) -> None:
+    """TensorFlow derives a function's gradient again. Asking for a custom one becomes an error."""
     holders = [*graph_def.library.function, *(node for body in bodies(graph_def) for node in body)]
     for holder in holders:
         for key in _GRADIENT_ATTRS:
             if key in holder.attr:
-                del holder.attr[key]
+                if holder.attr[key].s.startswith(b"CustomGradient"):
+                    holder.attr[key].s = b"CustomGradientWhichATransformFnDoesNotStore"
+                else:
+                    del holder.attr[key]
 
 
 def rename_resources(graph_def: GraphDef) -> None:
