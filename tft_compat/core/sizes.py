@@ -1,6 +1,5 @@
 """How many bytes rows, tensors and states take, and slices of batches by their bytes."""
 
-import functools
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -79,7 +78,9 @@ def of_rows(column: pa.Array) -> np.ndarray | int:
 
 def largest_cells(columns: Iterable[pa.Array], rows: int) -> np.ndarray:
     """Returns the running total, from 0, of the size of each row's largest value."""
-    sizes = functools.reduce(np.maximum, map(of_rows, columns), np.int64(_POINTER_BYTES))
+    sizes: Any = _POINTER_BYTES
+    for column in columns:
+        sizes = np.maximum(sizes, of_rows(column))
     return list_arrays.offsets_of(np.broadcast_to(sizes, rows))
 
 
