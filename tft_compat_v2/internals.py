@@ -107,6 +107,12 @@ def on_eager_use(tensor: tf.Tensor, note: Callable[[], None]) -> None:
     tensor.numpy, tensor.__tf_tensor__ = numpy, converted
 
 
+def add_no_control_edges() -> None:
+    """Keeps the tf.function being traced from chaining the stateful ops that it has so far."""
+    graph = tf.compat.v1.get_default_graph()
+    graph.experimental_acd_manager._n_operations = graph.num_operations()
+
+
 def eager_mode() -> contextlib.AbstractContextManager[None]:
     """Runs a block eagerly, even in a program that has turned eager execution off."""
     manager: contextlib.AbstractContextManager[None] = context.eager_mode()

@@ -1,6 +1,7 @@
 """A traced or loaded graph, which runs as a concrete function."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -37,9 +38,16 @@ def captures_of(function: Any) -> dict[str, tf.Tensor]:
 def traced(
     transform_fn: Callable[[dict[str, Any]], dict[str, Any]], specs: Mapping[str, tf.TypeSpec]
 ) -> Any:
-    """Returns the concrete function of a function of a dict of features."""
+    """Returns the concrete function, which runs only what its outputs wait for."""
+
+    @functools.wraps(transform_fn)
+    def as_written(inputs: dict[str, Any]) -> dict[str, Any]:
+        outputs = transform_fn(inputs)
+        internals.add_no_control_edges()
+        return outputs
+
     signature = {name: _named(name, spec) for name, spec in specs.items()}
-    return tf.function(transform_fn, autograph=False).get_concrete_function(signature)
+    return tf.function(as_written, autograph=False).get_concrete_function(signature)
 
 
 def _named(name: str, spec: tf.TypeSpec) -> tf.TypeSpec:

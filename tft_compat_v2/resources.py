@@ -21,7 +21,8 @@ class Resource(tf.saved_model.experimental.TrackableResource):
     def __init__(self, op: str, **attrs: Any) -> None:
         super().__init__()
         self._op = op
-        self._attrs = attrs | {"shared_name": uuid.uuid4().hex}
+        self._attrs = attrs
+        self._name = uuid.uuid4().hex
 
     @classmethod
     def like(cls, node: tf.compat.v1.NodeDef) -> "Resource":
@@ -34,11 +35,14 @@ class Resource(tf.saved_model.experimental.TrackableResource):
         return cls(node.op, **attrs)
 
     def _create_resource(self) -> tf.Tensor:
-        return getattr(tf.raw_ops, self._op)(**self._attrs)
+        if tf.executing_eagerly() and self._op == "HashTableV2":
+            # It is quicker to make than a named one, and goes with its handle.
+            return tf.raw_ops.AnonymousHashTable(**self._attrs)
+        return getattr(tf.raw_ops, self._op)(**self._attrs, shared_name=self._name)
 
     def _destroy_resource(self) -> None:
         # In a graph, the resource goes with its Session.
-        if tf.executing_eagerly():
+        if tf.executing_eagerly() and self._op != "HashTableV2":
             tf.raw_ops.DestroyResourceOp(resource=self.resource_handle, ignore_lookup_error=True)
 
     def _trackable_children(self, *args: Any, **kwargs: Any) -> dict[str, Any]:

@@ -50,7 +50,6 @@ class Tracer:
                 # Copies, since the function may change the dict and its sparse tensors.
                 outputs = fn(tf.nest.map_structure(lambda x: x, inputs, expand_composites=True))
             tensors.extend(map(self.graph.capture, tf.nest.flatten(outputs, True)))
-            # tf.function is about to add control edges, which say nothing of what needs what.
             graph_def.CopyFrom(self.graph.as_graph_def(add_shapes=True))
             return outputs
 

@@ -123,7 +123,8 @@ class EmbeddableTransform(beam.PTransform):
 
         try:
             result = map_data(pipeline.apply(self, map_data(left, source), label), sink)
-            pipeline.run().wait_until_finish()
+            # Beam's default first turns the pipeline into a proto and back, only as a check.
+            pipeline.run(test_runner_api=False).wait_until_finish()
         finally:
             self.pipeline = None
             for key in keys:

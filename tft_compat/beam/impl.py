@@ -160,6 +160,6 @@ class AnalyzeAndTransformDataset(_Analyze):
         passes = source.passes(data)
         transform_fn = self._analyze(passes, source)
         transformed = transforming.transform(
-            next(passes), source, transform_fn, (), self._as_batches
+            next(passes), source, transform_fn, (), self._as_batches, is_new=True
         )
         return transformed, transform_fn

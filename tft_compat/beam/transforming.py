@@ -82,9 +82,7 @@ class _Transform(beam.DoFn):
         self._source, self._as_batches = Packed(source), as_batches
         self._passthrough_keys = sorted(source.passthrough_keys)
 
-    def _transformer(self, model: tuple[str, str], metadata: DatasetMetadata) -> _Transformer:
-        path, run = model
-
+    def _transformer(self, path: str, run: str, metadata: DatasetMetadata) -> _Transformer:
         def make() -> _Transformer:
             program, wiring = process_cache.peek(path, "exported") or _load(path)
             return _Transformer(program, wiring, self._source.get(), metadata.schema)
@@ -95,11 +93,12 @@ class _Transform(beam.DoFn):
     def process(
         self,
         batch: pa.RecordBatch,
-        model: tuple[str, str],
+        path: str,
+        run: str,
         metadata: DatasetMetadata,
         element: WindowedValue = beam.DoFn.WindowedValueParam,
     ) -> Iterator[Any]:
-        transformer = self._transformer(model, metadata)
+        transformer = self._transformer(path, run, metadata)
         for piece, output in self._outputs(transformer, batch):
             common.count("transform_output_rows", output.num_rows)
             columns, constants = passthrough.split(piece, self._passthrough_keys, output)
@@ -185,10 +184,8 @@ def _without(metadata: Any, excluded: Collection[str]) -> DatasetMetadata:
     )
 
 
-@beam.typehints.no_annotations
-def _with_run(path: str) -> tuple[str, str]:
-    """A stored path may be written again, so only one run of a step reuses what it loads there."""
-    return path, uuid.uuid4().hex
+def _new_id(_: str) -> str:
+    return uuid.uuid4().hex
 
 
 def transform(
@@ -197,7 +194,9 @@ def transform(
     transform_fn: tuple[beam.PCollection, Any],
     excluded: Collection[str],
     as_batches: bool,
+    is_new: bool = False,
 ) -> tuple[beam.PCollection, DatasetMetadata]:
+    """`is_new` tells that each run exports the transform_fn to a path that no other run has."""
     path, metadata = transform_fn
     deferred = getattr(metadata, "deferred_metadata", None)
     if excluded:
@@ -205,7 +204,12 @@ def transform(
             deferred = deferred | "ExcludeOutputs" >> beam.Map(_without, excluded)
         asset_map = getattr(metadata, "asset_map", None)
         metadata = BeamDatasetMetadata(_without(metadata, excluded), deferred, asset_map)
-    model = path | "NameRun" >> beam.Map(_with_run).with_output_types(Any)
-    side_inputs = beam.pvalue.AsSingleton(model), final_metadata(metadata)
+    # A stored path may be written again, so only one run of this step reuses what it loads there.
+    run = path if is_new else path | "NameRun" >> beam.Map(_new_id)
+    side_inputs = (
+        beam.pvalue.AsSingleton(path),
+        beam.pvalue.AsSingleton(run),
+        final_metadata(metadata),
+    )
     step = beam.ParDo(_Transform(source, as_batches), *side_inputs)
     return batches | "Transform" >> step.with_output_types(Any), metadata
