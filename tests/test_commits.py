@@ -4,6 +4,7 @@
 """
 
 import concurrent.futures
+import doctest
 import hashlib
 import json
 import os
@@ -22,6 +23,7 @@ from test_faults import contents, vocabulary_fn
 
 import tft_compat as tft
 import tft_compat.beam as tft_beam
+from tft_compat import output_wrapper
 from tft_compat.tf_metadata import metadata_io
 
 STORED = pathlib.Path(__file__).parents[1] / "golden/stored"
@@ -225,3 +227,12 @@ def test_a_schema_may_be_replaced_on_purpose(sources, tmp_path):
     (root / "metadata/schema.pbtxt").write_text(str(own.schema))
     stored = tft.TFTransformOutput(root)
     assert stored.transformed_metadata == stored.raw_metadata == own
+
+
+@pytest.mark.parametrize(
+    "module", [tft_beam.transform_fn_io, tft_beam.beam_metadata_io, metadata_io, output_wrapper]
+)
+def test_examples_in_docstrings(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(module)
+    assert attempted and not failed

@@ -42,6 +42,11 @@ class TFTransformOutput:
         transform_output_dir: The folder that `WriteTransformFn` wrote. If TensorFlow cannot read
             its store, as with `s3://`, the paths of the model's files are those of a local copy.
         allow_pickle: Permits a transform_fn that holds Python code, from `apply_pyfunc`.
+
+    >>> import tft_compat.beam as tft_beam
+    >>> _ = tft_beam.analyze(lambda f: {"twice": 2 * f["n"]}, [{"n": 1}], "out")
+    >>> TFTransformOutput("out").transform_raw_features({"n": [4]})["twice"].numpy().tolist()
+    [8]
     """
 
     TRANSFORMED_METADATA_DIR = directory.TRANSFORMED_METADATA

@@ -16,7 +16,15 @@ _JSON_SCHEMA_FILE = "v1-json/schema.json"
 
 
 def read_metadata(path: str | os.PathLike[str]) -> DatasetMetadata:
-    """Reads the metadata that any release of tf.Transform, or this library, wrote to `path`."""
+    """Reads the metadata that any release of tf.Transform, or this library, wrote.
+
+    Args:
+        path: The folder that holds schema.pbtxt.
+
+    >>> write_metadata(DatasetMetadata({}), "raw")
+    >>> len(read_metadata("raw").schema.feature)
+    0
+    """
     return commit.read(os.fsdecode(path), metadata_folder.LABEL, _read)
 
 
@@ -46,7 +54,16 @@ def _read(path: str) -> DatasetMetadata:
 
 
 def write_metadata(metadata: Any, path: str | os.PathLike[str]) -> None:
-    """Writes `path`/schema.pbtxt. Readers see the previous file or the new one, never a part."""
+    """Writes schema.pbtxt. Readers see the previous file or the new one, never a part.
+
+    Args:
+        metadata: DatasetMetadata, a schema or a feature spec.
+        path: The folder, on any store.
+
+    >>> write_metadata(DatasetMetadata({}), "raw")
+    >>> os.listdir("raw")
+    ['schema.pbtxt']
+    """
     write_with_asset_map(metadata, None, os.fsdecode(path))
 
 

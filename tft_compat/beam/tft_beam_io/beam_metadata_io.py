@@ -51,7 +51,18 @@ def _write(_: bytes, metadata: Any, asset_map: Any, path: str, unique: bool) -> 
 
 
 class WriteMetadata(EmbeddableTransform):
-    """Writes a schema to the folder `path`, and returns a PCollection of that folder."""
+    """Writes a schema, and returns a PCollection of its folder.
+
+    Args:
+        path: The folder, on any store.
+        pipeline: The pipeline that writes it.
+        write_to_unique_subdirectory: Whether to write to a new folder inside `path`.
+
+    >>> with beam.Pipeline("FnApiRunner", argv=[]) as pipeline:
+    ...     _ = DatasetMetadata({}) | WriteMetadata("raw", pipeline)
+    >>> os.listdir("raw")
+    ['schema.pbtxt']
+    """
 
     def __init__(
         self,

@@ -21,7 +21,17 @@ def _publish(model_dir: str, root: str, metadata: Any, asset_map: Any) -> str:
 
 
 class WriteTransformFn(EmbeddableTransform):
-    """Writes a transform_fn to `path`. It replaces an older one whole, and nothing else there."""
+    """Writes a transform_fn. It replaces an older one whole, and nothing else in the folder.
+
+    Args:
+        path: The folder, on any store.
+
+    >>> import tensorflow as tf, tft_compat.beam as tft_beam
+    >>> dataset = [{"n": 1}], {"n": tf.io.FixedLenFeature([], tf.int64)}
+    >>> with tft_beam.Context("tmp"):
+    ...     dataset | tft_beam.AnalyzeDataset(dict) | WriteTransformFn("out")
+    ['out']
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__()
@@ -36,7 +46,17 @@ class WriteTransformFn(EmbeddableTransform):
 
 
 class ReadTransformFn(EmbeddableTransform):
-    """Reads a transform_fn of any release. `allow_pickle` permits one that holds Python code."""
+    """Reads a transform_fn of any release.
+
+    Args:
+        path: The folder that `WriteTransformFn` wrote.
+        allow_pickle: Permits one that holds Python code, from `apply_pyfunc`.
+
+    >>> import tft_compat.beam as tft_beam
+    >>> _ = tft_beam.analyze(dict, [{"n": 1}], "out")
+    >>> with beam.Pipeline("FnApiRunner", argv=[]) as pipeline:
+    ...     _ = pipeline | ReadTransformFn("out") | WriteTransformFn("copy")
+    """
 
     def __init__(self, path: str | os.PathLike[str], *, allow_pickle: bool = False) -> None:
         super().__init__()
