@@ -21,6 +21,7 @@ import traceback
 
 import apache_beam as beam
 import tensorflow as tf
+from apache_beam.runners.worker import statesampler
 from file_steps import before_each_change, die_at, gates, pass_gate, signal_at
 
 import tft_compat as tft
@@ -231,6 +232,8 @@ class Trials:
 
 
 logging.disable()
+# A fork within a pipeline could copy a lock that Beam's sampling thread holds.
+statesampler.StateSampler.start = lambda sampler: statesampler.set_current_tracker(sampler)
 for writer in (TransformFn(), Metadata(), Shards()):
     runs = Trials(writer)
     runs.kill()
