@@ -28,7 +28,7 @@ from tft_compat.beam.io import (
     WriteExamples,
     WriteParquet,
 )
-from tft_compat.beam.io.reader import reread
+from tft_compat.beam.rereading import reread
 from tft_compat.coders import CsvCoder, DecodeError, ExampleProtoCoder
 from tft_compat.coders.instances import InstancesToArrow, arrow_to_instances
 from tft_compat.tf_metadata.dataset_metadata import DatasetMetadata

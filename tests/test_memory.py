@@ -13,7 +13,7 @@ import pytest
 import tensorflow as tf
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.testing.util import assert_that, equal_to
-from pipelines import INT, TEXT, input_of, rows_of, run, statistics
+from pipelines import FLOAT, INT, TEXT, input_of, rows_of, run, statistics
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx_bsl.tfxio.tensor_adapter import TensorAdapterConfig
 
@@ -284,3 +284,17 @@ def test_wide_l_moments_equal_those_of_single_columns():
     found = statistics(fn, WIDE, rows_of(x=random_matrix(50)), desired_batch_size=20)
     assert found["all"].shape == (300,)
     assert found["all"][-1] == found["last"]
+
+
+def test_a_large_list_gives_the_same_rows_to_each_pass(tmp_path, v1):
+    wide = np.zeros(1 << 18, np.float32)
+    rows = [{"x": float(i), "wide": wide} for i in range(100)]
+    spec = {"x": FLOAT, "wide": tf.io.FixedLenFeature([len(wide)], tf.float32)}
+
+    def fn(f):
+        centered = f["x"] - tft.mean(f["x"])
+        return {"x": centered / tft.max(centered)}
+
+    with tft_beam.Context(tmp_path, force_tf_compat_v1=v1):
+        (data, _), _ = (rows, spec) | tft_beam.AnalyzeAndTransformDataset(fn)
+    assert [row["x"] for row in data] == pytest.approx(np.linspace(-1, 1, 100), abs=1e-6)

@@ -15,7 +15,7 @@ from tft_compat.beam import batching, windows
 from tft_compat.beam.batch_reader import BatchReader
 from tft_compat.beam.context import Context
 from tft_compat.beam.dict_meter import DictMeter
-from tft_compat.beam.io.reader import reread
+from tft_compat.beam.rereading import reread
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches, layout_behind
 from tft_compat.coders.instances import InstancesToArrow
@@ -64,7 +64,7 @@ class InputFormat:
         return windows.exploded(data, f"{label}EachWindow") | label >> beam.ParDo(gather)
 
     def passes(self, data: beam.PCollection) -> Iterator[beam.PCollection]:
-        """Yields the batches for each pass. This library's readers read their files again."""
+        """Yields the batches for each pass. Readers and large lists give their rows again."""
         batches = self.batches(data, "analysis")
         for number in itertools.count(2):
             yield batches

@@ -1,5 +1,6 @@
 """Lets a transform take plain lists, with no pipeline, and return lists."""
 
+import functools
 import threading
 import uuid
 from collections.abc import Callable, Iterator
@@ -9,8 +10,13 @@ import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from tft_compat.beam.rereading import allow_rereading
+from tft_compat.core import sizes
+
 # The embedded runner works in this process, so lists reach it and return without being encoded.
 _LISTS: dict[str, list[Any]] = {}
+# The runner keeps several copies of what a later pass needs, so a larger list is converted again.
+_STORED_BYTES = 128 << 20
 _OPTIONS_LOCK = threading.Lock()
 
 
@@ -40,6 +46,20 @@ def _data_in(value: Any) -> list[Any]:
 
 def _read(_: bytes, key: str) -> list[Any]:
     return _LISTS[key]
+
+
+def _read_again(pipeline: beam.Pipeline, key: str, label: str) -> beam.PCollection:
+    return pipeline | f"{label}/Start" >> beam.Impulse() | label >> beam.FlatMap(_read, key)
+
+
+def _estimated_bytes(items: list[Any]) -> float:
+    """Returns roughly what rows or record batches take, from a hundred of them."""
+    sample = items[:: 1 + len(items) // 100]
+    total = sum(
+        sum(map(sizes.of_object, x.values())) if isinstance(x, dict) else getattr(x, "nbytes", 0)
+        for x in sample
+    )
+    return total * len(items) / max(len(sample), 1)
 
 
 def _collect(element: Any, key: str) -> None:
@@ -111,7 +131,11 @@ class EmbeddableTransform(beam.PTransform):
         start = pipeline | "Start" >> beam.Impulse()
 
         def source(items: Any) -> beam.PCollection:
-            return start | f"Input{len(keys)}" >> beam.FlatMap(_read, register(list(items)))
+            key = register(list(items))
+            data = start | f"Input{len(keys)}" >> beam.FlatMap(_read, key)
+            if _estimated_bytes(_LISTS[key]) > _STORED_BYTES:
+                allow_rereading(data, functools.partial(_read_again, pipeline, key))
+            return data
 
         sinks: dict[beam.PCollection, list[Any]] = {}
 

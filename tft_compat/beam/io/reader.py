@@ -1,6 +1,7 @@
 """The pipeline shape that all readers share: list files, cut them into parts, read the parts."""
 
 import abc
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -8,6 +9,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from tft_compat.beam.common import count
+from tft_compat.beam.rereading import allow_rereading
 from tft_compat.coders.features import Layout
 from tft_compat.coders.flat_batches import FlatBatches
 from tft_compat.storage import patterns, shards
@@ -76,7 +78,8 @@ class Reader(beam.PTransform):
             batches, parts = _read_and_cut(parts, self._format)
         else:
             batches = _read_parts(parts, self._format, "Read", is_counted=True)
-        batches.tft_source = (parts, self._format)
+        again = functools.partial(_read_parts, parts, self._format, is_counted=False)
+        allow_rereading(batches, again)
         config = FlatBatches(self._layout).config()
         batches.tft_reading = Reading(found, config, self._options)
         return batches, config
@@ -104,18 +107,6 @@ def checked_block_size(block_size: int) -> int:
     if block_size < 1:
         raise ValueError(f"block_size must be a positive number of bytes, got {block_size}")
     return block_size
-
-
-def reread(data: Any, label: str) -> Any:
-    """Returns a reader's batches read anew, for another pass; any other data as it is.
-
-    A runner stores batches that wait for an analyzer's result, which costs many times more
-    than parsing the files again.
-    """
-    if not hasattr(data, "tft_source"):
-        return data
-    parts, file_format = data.tft_source
-    return _read_parts(parts, file_format, label, is_counted=False)
 
 
 def _plan(file: tuple[str, int], file_format: Any) -> Iterator[Any]:
