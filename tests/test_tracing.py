@@ -349,6 +349,16 @@ def test_a_variable_inside_a_function(tmp_path, v1, read):
         assert session.run(outputs["y"]) == [6]
 
 
+def test_two_analyses_share_no_named_variable(v1):
+    def fn(f, value):
+        with tf.compat.v1.variable_scope("scope", reuse=tf.compat.v1.AUTO_REUSE):
+            factor = tf.compat.v1.get_variable("factor", initializer=value, trainable=False)
+        return {"x": f["x"] * factor}
+
+    assert run(lambda f: fn(f, 2.0), SPEC, ROWS, v1) == {"x": [2, 4, 6]}
+    assert run(lambda f: fn(f, 3.0), SPEC, ROWS, v1) == {"x": [3, 6, 9]}
+
+
 def save_model(folder):
     (folder / "tokens").write_text("c\nb\n")
     model = tf.Module()

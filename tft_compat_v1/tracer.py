@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 _TRAINABLE = """\
 The preprocessing function contained trainable variables, which nothing would train: {}. Give each \
-tf.Variable trainable=False. A Keras 3 layer with weights needs Context(force_tf_compat_v1=False), \
+tf.Variable trainable=False. A Keras layer with weights needs Context(force_tf_compat_v1=False), \
 or else save it as a SavedModel and call tf.saved_model.load in the function."""
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework import function_def_to_graph, ops
-from tensorflow.python.ops import script_ops
+from tensorflow.python.ops import script_ops, variable_scope
 from tensorflow.python.trackable import resource
 
 # TensorFlow's stack of trackers is shared by all threads.
@@ -105,6 +105,11 @@ def on_eager_use(tensor: tf.Tensor, note: Callable[[], None]) -> None:
         return convert(*args, **kwargs)
 
     tensor.numpy, tensor.__tf_tensor__ = numpy, converted
+
+
+def forget_named_variables(graph: tf.Graph) -> None:
+    """A function's graph would share those of `get_variable` with every other in the process."""
+    graph.clear_collection(variable_scope._VARSTORE_KEY)
 
 
 def add_no_control_edges() -> None:

@@ -43,6 +43,7 @@ class Tracer:
 
         def transform_fn(inputs: dict[str, Any]) -> dict[str, Any]:
             self.graph = tf.compat.v1.get_default_graph()
+            internals.forget_named_variables(self.graph)
             with (
                 tf.variable_creator_scope(self._create_variable),
                 internals.making_tables(self._create_table),
