@@ -196,12 +196,13 @@ class Trials:
             for other, signals in [(2, stall), *([] if self.name == "Shards" else backups)]:
                 folder = self.new_folder("overtaken")
                 slow = start(self.writer, 1, folder, lambda signals=signals: signal_at(signals))
-                if ending(slow) == "done":
+                if (state := ending(slow)) == "done":
                     return
                 assert ending(start(self.writer, other, folder)) == "done"
                 self.check_whole(folder, [other])
-                os.kill(slow, signal.SIGCONT)
-                ending(slow)
+                if state == "stopped":  # Another of its threads can reach the kill first.
+                    os.kill(slow, signal.SIGCONT)
+                    ending(slow)
                 self.check_whole(folder, [1, other])
 
     def finish_twice(self):

@@ -3,6 +3,7 @@
 `GET /sent` tells how many bytes of objects it has been asked for so far.
 """
 
+import io
 import logging
 import threading
 
@@ -19,6 +20,13 @@ def application(request, start_response):
     if request["PATH_INFO"] == "/sent":
         start_response("200 OK", [])
         return [str(sum(sizes)).encode()]
+    # Before the lock, since a client may stall halfway.
+    size = int(request.get("CONTENT_LENGTH") or 0)
+    received = request["wsgi.input"].read(size)
+    if len(received) < size:
+        start_response("400 Bad Request", [])
+        return []
+    request["wsgi.input"] = io.BytesIO(received)
     with lock:
         body = b"".join(store(request, start_response))
     if request["REQUEST_METHOD"] == "GET" and not request["QUERY_STRING"]:

@@ -27,6 +27,9 @@ from tft_compat import output_wrapper
 from tft_compat.tf_metadata import metadata_io
 
 STORED = pathlib.Path(__file__).parents[1] / "golden/stored"
+ONE_STACK = pytest.mark.skipif(
+    tf.__version__.startswith("2.15."), reason="slow, and the same code on either stack"
+)
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +49,9 @@ def copy(source, target):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.parametrize(("store", "stride", "races"), [("local", 23, 4), ("s3", 17, 1)])
+@pytest.mark.parametrize(
+    ("store", "stride", "races"), [("local", 23, 4), pytest.param("s3", 17, 1, marks=ONE_STACK)]
+)
 def test_kills_and_races(request, sources, tmp_path, store, stride, races):
     target = tmp_path if store == "local" else request.getfixturevalue("s3").new_bucket()
     stride, races = os.environ.get("STRIDE", stride), int(os.environ.get("RACES", races))
