@@ -112,6 +112,8 @@ def test_files_and_dicts_give_the_tensors_that_serving_parses(tmp_path, v1):
             '"clicks" expects a feature list',
         ),
     ],
+    # A serialized map has no fixed order, so its bytes cannot name a test.
+    ids=lambda value: value if isinstance(value, str) else "record",
 )
 def test_a_record_that_does_not_fit(tmp_path, bad, message):
     with pytest.raises(DecodeError, match=message):
