@@ -12,6 +12,8 @@ from tft_compat.tf_metadata import schema_utils
 
 MAX_ROWS = 1 << 16
 MAX_BYTES = 16 << 20
+# Fewer dicts at a time stay in the processor's cache while they are converted.
+_DICT_BYTES = 6 << 20
 # Measuring a row costs as much as converting it, which matters only while rows are small.
 _SMALL_ROW_BYTES = 32 << 10
 # Always the same, so that the same rows make the same batches.
@@ -27,6 +29,7 @@ class DictMeter:
 
     def __init__(self, schema: Any, max_rows: int | None = None) -> None:
         self._max_rows = max_rows or MAX_ROWS
+        self._max_bytes = MAX_BYTES if max_rows else _DICT_BYTES
         self._least_row_bytes = _size_of_defaults(schema)
         self.reset()
 
@@ -51,7 +54,7 @@ class DictMeter:
             stride = _STRIDES[self._samples % len(_STRIDES)]
         self._last_measured = self._rows
         self._next_measured = min(self._rows + stride, self._max_rows)
-        return self._rows >= self._max_rows or self._bytes >= MAX_BYTES
+        return self._rows >= self._max_rows or self._bytes >= self._max_bytes
 
 
 def _size_of_defaults(schema: Any) -> int:

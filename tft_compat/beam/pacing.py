@@ -25,6 +25,8 @@ _RESULT_BYTES = 32 << 20
 _TENSOR_BYTES = 8 << 20
 # Of the largest column, at 8 bytes a number. Text grows when it is split.
 _INPUT_BYTES = 4 << 20
+# Plain graphs are quick, and shorter runs keep all threads busy.
+_PLAIN_INPUT_BYTES = 2 << 20
 _FIRST_INPUT_BYTES = 64 << 10
 # In any tensor whose width is known.
 _TENSOR_VALUES = 1 << 24
@@ -67,13 +69,15 @@ class Pace:
         # For plain graphs the results tell enough, and the same data is always cut alike.
         self._watches_process = first < _FIRST_PLAIN_ROWS
         growth = 4 if self._watches_process else 32
-        first_bytes = _INPUT_BYTES
+        first_bytes = most_bytes = _INPUT_BYTES
         if batch_size:
             first = most = batch_size
         elif self._watches_process:
             first_bytes = _FIRST_INPUT_BYTES
+        else:
+            most_bytes = _PLAIN_INPUT_BYTES
         self._rows = _Limit(first, most, growth)
-        self._bytes = _Limit(first_bytes, _INPUT_BYTES, growth)
+        self._bytes = _Limit(first_bytes, most_bytes, growth)
         self._is_first = self._is_growing = True
         self._fixed_load = self._bytes_a_row = 0.0
 
