@@ -25,7 +25,7 @@ def export(
 ) -> tuple[str, DatasetMetadata]:
     results = job.results(job.plan.phases, finished)
     bound = job.bound(results)
-    served = _with_shapes(job, bound, results)
+    served = _served(job, bound, results)
     # The schema may need tensors that serving does not, such as the size of a vocabulary.
     whole = Trace(bound.program.replace(outputs=served.program.outputs), job.plan)
     metadata = DatasetMetadata(schema_inference.infer_schema(whole, final=True))
@@ -43,7 +43,7 @@ def export(
     return path, metadata
 
 
-def _with_shapes(job: Job, bound: Trace, results: Results) -> Trace:
+def _served(job: Job, bound: Trace, results: Results) -> Trace:
     """Returns the served graph, with the sizes that depend on results and the defaults for NaN."""
     vague = late_shapes.vague_outputs(bound)
     program = late_shapes.with_known_shapes(binding.served(bound), vague)

@@ -25,8 +25,6 @@ class Constants:
         self._directory = directory
         self._program, self._wiring = directory.transform.program, directory.transform.wiring
         self._captures = {node_of(name): value for name, value in self._program.captures.items()}
-        graph_def: Any = self._program.graph_def
-        self._functions = {f.signature.name: f for f in graph_def.library.function}
         self._table_types = {
             node_of(self._wiring.origin(node.input[0])): (node.attr["Tin"], node.attr["Tout"])
             for node in self._wiring.nodes.values()
@@ -63,8 +61,8 @@ class Constants:
                 yield tf.make_ndarray(node.attr["value"].tensor)
             yield from (np.array(attr.list.f[:]) for attr in node.attr.values())
             for function in named_functions(node.attr.values()):
-                if function.name in self._functions:
-                    yield from self._arrays(self._functions[function.name].node_def)
+                if function.name in self._wiring.functions:
+                    yield from self._arrays(self._wiring.functions[function.name].node_def)
 
     def _tokens(self, filename: str) -> set[Any]:
         entries = self._directory.description.assets.get(filename, "")

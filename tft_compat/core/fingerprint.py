@@ -62,7 +62,7 @@ class _Graph:
         self._variables = [x for x in program.objects if isinstance(x, tf.Variable)]
         self.wiring = trace.wiring
         self.order = {name: i for i, name in enumerate(self.wiring.nodes)}
-        self.functions = {f.signature.name: f for f in program.graph_def.library.function}
+        self.functions = self.wiring.functions
         self.captures = {node_of(name): value for name, value in program.captures.items()}
         self.stand_ins = {
             node: f"{call.name}/{output}".encode()

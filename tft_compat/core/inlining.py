@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tft_compat.core.front_ends import RESOURCE_OPS, GraphDef, Program, body_as_graph
-from tft_compat.core.wiring import Wiring, node_of
+from tft_compat.core.wiring import Wiring, node_of, tensor_of
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
@@ -65,17 +65,13 @@ def _inlined(
             result.node.append(node)
     # A function may return its argument, which may be the output of another call.
     for old, new in moved.items():
-        while _as_tensor(new) in moved:
-            new = moved[_as_tensor(new)]
-        moved[old] = _as_tensor(new)
+        while tensor_of(new) in moved:
+            new = moved[tensor_of(new)]
+        moved[old] = tensor_of(new)
     for node in result.node:
         if any(node_of(source) in calls for source in node.input):
-            node.input[:] = [moved.get(_as_tensor(source), source) for source in node.input]
+            node.input[:] = [moved.get(tensor_of(source), source) for source in node.input]
     return result, moved
-
-
-def _as_tensor(source: str) -> str:
-    return source if ":" in source or source[0] == "^" else f"{source}:0"
 
 
 def _add_body(graph_def: GraphDef, call: Any, function: Any) -> Mapping[str, str]:

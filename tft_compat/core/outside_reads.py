@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
 from tft_compat.core.python_calls import PYTHON_OPS, calls_pickle
-from tft_compat.core.wiring import named_functions, node_of
+from tft_compat.core.wiring import called_functions, node_of
 
 # The position of the path among the inputs of each op whose file can be hashed.
 _FILE_READERS = {
@@ -77,11 +77,6 @@ def outside_reads(
     for strings in search.used_as_text:
         search.found.paths_as_text |= search.found.paths.intersection(strings)
     return search.found
-
-
-def called_functions(node: Any, functions: Mapping[str, Any]) -> list[Any]:
-    named = [function.name for function in named_functions(node.attr.values())]
-    return [functions[name] for name in (node.op, *named) if name in functions]
 
 
 def is_filled(table: str, nodes: Iterable[Any]) -> bool:

@@ -13,7 +13,7 @@ from tft_compat.core import effects, front_ends, inlining, isolation, python_cal
 from tft_compat.core.front_ends import GraphDef, Program
 from tft_compat.core.subgraph import Subgraph
 from tft_compat.core.tracing import Plan, Trace
-from tft_compat.core.wiring import node_of
+from tft_compat.core.wiring import Wiring, node_of, tensor_of
 from tft_compat.storage import files, local_copies
 
 _GRAPH = "graph.pb"
@@ -128,7 +128,7 @@ def _with_files_as_assets(program: Program, plan: Plan) -> Program:
     readers = [n for n in readers if node_of(n.input[_PATH_INPUTS[n.op]]) not in stand_ins]
     if not readers:
         return program
-    wiring, assets = Trace(program, plan).wiring, dict(program.assets)
+    wiring, assets = Wiring(program.graph_def, program.initializers), dict(program.assets)
     paths = {}
     for reader in readers:
         tensor = reader.input[_PATH_INPUTS[reader.op]]
@@ -136,7 +136,7 @@ def _with_files_as_assets(program: Program, plan: Plan) -> Program:
         ops = set().union(*(wiring.ops_in(wiring.nodes[name]) for name in sources))
         is_fixed = "Placeholder" not in ops and not any(map(effects.is_stateful, ops))
         if is_fixed and sources.isdisjoint(assets):
-            paths[reader.name] = tensor if ":" in tensor else f"{tensor}:0"
+            paths[reader.name] = tensor_of(tensor)
     values = Subgraph(program, wiring, ()).runner(list(paths.values()))({})
     for name, tensor in paths.items():
         reader, path = wiring.nodes[name], values[tensor]

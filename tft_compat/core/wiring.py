@@ -15,9 +15,20 @@ def node_of(name: str) -> str:
     return name.lstrip("^").partition(":")[0]
 
 
+def tensor_of(name: str) -> str:
+    """Returns a node's input with its index, which a graph may leave out. A control input stays."""
+    return name if ":" in name or name[0] == "^" else f"{name}:0"
+
+
 def named_functions(attrs: Iterable[Any]) -> list[Any]:
     """Returns the references to functions among a node's attributes."""
     return [f for attr in attrs for f in (attr.func, *attr.list.func) if f.name]
+
+
+def called_functions(node: Any, functions: Mapping[str, Any]) -> list[Any]:
+    """Returns those of a graph's `functions`, given by name, that a node calls."""
+    named = [function.name for function in named_functions(node.attr.values())]
+    return [functions[name] for name in (node.op, *named) if name in functions]
 
 
 def bodies(graph_def: GraphDef) -> list[Any]:
@@ -69,7 +80,7 @@ class Wiring:
         """Returns the tensor that this one is a plain copy of."""
         while self.nodes[name := node_of(tensor)].op == "Identity" and not self.control[name]:
             tensor = self.nodes[name].input[0]
-        return tensor if ":" in tensor else f"{tensor}:0"
+        return tensor_of(tensor)
 
     def _link_tables(self, initializers: Iterable[str]) -> None:
         filling = {name for name, node in self.nodes.items() if node.op.startswith(_TABLE_WRITERS)}
@@ -93,8 +104,7 @@ class Wiring:
     def _called(self, node: Any) -> list[str]:
         if not self.functions:
             return []
-        names = [node.op, *(function.name for function in named_functions(node.attr.values()))]
-        return [name for name in names if name in self.functions]
+        return [function.signature.name for function in called_functions(node, self.functions)]
 
     def ops_in(self, node: Any) -> set[str]:
         """Returns a node's op, and each op of the functions that it calls, at any depth."""
